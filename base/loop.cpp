@@ -1,0 +1,259 @@
+#include "base/loop.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/post.hpp>
+#include <asio/steady_timer.hpp>
+#include <asio/thread_pool.hpp>
+
+namespace base {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+thread_local Loop* current_loop = nullptr;
+
+// How long to keep polling after the last piece of work. It doubles when a sleep turns out so short
+// that polling would have caught the work, and halves when polling would have been in vain.
+class SpinWindow {
+public:
+    [[nodiscard]] Duration length() const { return length_; }
+    void woke_after(Duration idle) {
+        length_ = idle < kLongest ? std::clamp<Duration>(length_ * 2, kShortest, kLongest) : length_ / 2;
+    }
+
+private:
+    static constexpr Duration kShortest = 20us;
+    static constexpr Duration kLongest = 400us;
+    Duration length_{};
+};
+
+// While pollers keep the loop busy, timers and descriptors are still looked at this often.
+constexpr Duration kReactorInterval = 500us;
+
+unsigned usable_cpus() {
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
+}
+
+}  // namespace
+
+struct Loop::Impl {
+    asio::io_context context{1};
+    asio::executor_work_guard<asio::io_context::executor_type> guard{context.get_executor()};
+    std::vector<Poller*> pollers;  // null where one was removed during a pass
+    std::vector<std::coroutine_handle<>> ready, resuming;
+    SpinWindow spin;
+    unsigned cpus = usable_cpus();
+
+    bool resume_ready() {
+        if (ready.empty()) return false;
+        resuming.swap(ready);
+        for (auto waiter : resuming) waiter.resume();
+        resuming.clear();
+        return true;
+    }
+
+    bool each_poller(bool (Poller::*step)()) {
+        bool any = false;
+        // NOLINTNEXTLINE(modernize-loop-convert): a step may add pollers
+        for (size_t i = 0; i < pollers.size(); ++i) {
+            if (pollers[i] != nullptr) any |= (pollers[i]->*step)();
+            any |= resume_ready();
+        }
+        std::erase(pollers, nullptr);
+        return any;
+    }
+
+    // Polling must not take a CPU from the very thing that it waits for.
+    [[nodiscard]] bool may_spin() const {
+        if (pollers.empty() || cpus < 2) return false;
+        return cpus > 4 || std::none_of(pollers.begin(), pollers.end(), std::mem_fn(&Poller::needs_cpu));
+    }
+};
+
+Loop::Loop() : impl_(std::make_unique<Impl>()) {
+    current_loop = this;
+}
+
+Loop::~Loop() {
+    impl_.reset();
+    current_loop = nullptr;
+}
+
+Loop& Loop::current() {
+    return *current_loop;
+}
+
+void Loop::add(Poller& poller) {
+    impl_->pollers.push_back(&poller);
+}
+
+void Loop::remove(Poller& poller) {
+    std::replace(impl_->pollers.begin(), impl_->pollers.end(), &poller, static_cast<Poller*>(nullptr));
+}
+
+void Loop::schedule(std::coroutine_handle<> waiter) {
+    impl_->ready.push_back(waiter);
+}
+
+void Loop::post(std::function<void()> work) {
+    asio::post(impl_->context, std::move(work));
+}
+
+asio::io_context& Loop::context() {
+    return impl_->context;
+}
+
+void Loop::run_until(const bool& done) {
+    Impl& loop = *impl_;
+    Time last_work = Clock::now();
+    Time last_reactor = last_work;
+    while (!done) {
+        bool worked = loop.resume_ready();
+        worked |= loop.each_poller(&Poller::poll);
+        const Time now = Clock::now();
+        if (now - last_reactor > kReactorInterval) {
+            worked |= loop.context.poll() > 0;
+            last_reactor = now;
+        }
+        if (worked) {
+            last_work = now;
+        } else if (now - last_work < loop.spin.length() && loop.may_spin()) {
+            sched_yield();
+        } else if (!loop.each_poller(&Poller::arm) && !done) {
+            loop.context.run_one();
+            last_reactor = Clock::now();
+            loop.spin.woke_after(last_reactor - last_work);
+            last_work = last_reactor;
+        }
+    }
+}
+
+struct Timer::Impl {
+    asio::steady_timer timer{Loop::current().context()};
+    std::function<void()> action;
+    uint64_t generation = 0;  // Asio may have queued a handler already when it is cancelled
+};
+
+Timer::Timer() : impl_(std::make_shared<Impl>()) {}
+
+Timer::~Timer() = default;
+
+void Timer::start(Duration delay, std::function<void()> action) {
+    impl_->action = std::move(action);
+    impl_->timer.expires_after(delay);
+    impl_->timer.async_wait([weak = std::weak_ptr(impl_), generation = ++impl_->generation](auto) {
+        std::function<void()> due;
+        if (auto self = weak.lock(); self && self->generation == generation) due.swap(self->action);
+        if (due) due();
+    });
+}
+
+void Timer::cancel() {
+    impl_->action = nullptr;
+    impl_->timer.cancel();
+}
+
+bool Timer::pending() const {
+    return static_cast<bool>(impl_->action);
+}
+
+struct Watch::Impl {
+    asio::posix::stream_descriptor descriptor{Loop::current().context()};
+    std::array<std::function<void()>, 3> actions;
+};
+
+Watch::Watch(int fd) : impl_(std::make_shared<Impl>()) {
+    impl_->descriptor.assign(fd);
+}
+
+Watch::~Watch() {
+    impl_->descriptor.release();
+}
+
+void Watch::once(For event, std::function<void()> action) {
+    using Descriptor = asio::posix::stream_descriptor;
+    static constexpr std::array kWaits{Descriptor::wait_read, Descriptor::wait_write, Descriptor::wait_error};
+    const auto index = static_cast<size_t>(event);
+    if (impl_->actions[index]) return;
+    impl_->actions[index] = std::move(action);
+    impl_->descriptor.async_wait(kWaits[index], [weak = std::weak_ptr(impl_), index](auto) {
+        std::function<void()> due;
+        if (auto self = weak.lock()) due.swap(self->actions[index]);
+        if (due) due();
+    });
+}
+
+namespace {
+
+// Evaluates to the handle of the coroutine that awaits it.
+struct ThisCoroutine : std::suspend_always {
+    std::coroutine_handle<> handle;
+    bool await_suspend(std::coroutine_handle<> self) {
+        handle = self;
+        return false;
+    }
+    [[nodiscard]] std::coroutine_handle<> await_resume() const { return handle; }
+};
+
+}  // namespace
+
+Task<> Condition::wait_for(Duration limit) {
+    ThisCoroutine query;
+    const std::coroutine_handle<> self = co_await query;
+    Timer timer;
+    timer.start(limit, [this, self] {
+        const auto found = std::find(waiters_.begin() + static_cast<ptrdiff_t>(first_), waiters_.end(), self);
+        if (found == waiters_.end()) return;
+        waiters_.erase(found);
+        Loop::current().schedule(self);
+    });
+    co_await wait();
+}
+
+void Condition::notify_one() {
+    if (!has_waiters()) return;
+    Loop::current().schedule(waiters_[first_++]);
+    if (first_ * 2 >= waiters_.size()) {
+        waiters_.erase(waiters_.begin(), waiters_.begin() + static_cast<ptrdiff_t>(first_));
+        first_ = 0;
+    }
+}
+
+void Condition::notify_all() {
+    while (has_waiters()) notify_one();
+}
+
+Task<> sleep(Duration delay) {
+    Condition never;
+    co_await never.wait_for(delay);
+}
+
+struct Workers::Impl {
+    explicit Impl(unsigned threads) : pool(threads) {}
+    asio::thread_pool pool;
+};
+
+Workers::Workers(unsigned threads) : impl_(std::make_unique<Impl>(threads)) {}
+
+Workers::~Workers() {
+    impl_->pool.join();
+}
+
+Task<> Workers::run(const std::function<void()>& work) {
+    Condition finished;
+    asio::post(impl_->pool, [&work, &finished, &loop = Loop::current()] {
+        work();
+        loop.post([&finished] { finished.notify_all(); });
+    });
+    co_await finished.wait();
+}
+
+}  // namespace base

@@ -1,0 +1,1 @@
+unit_test(base_test SOURCES loop_test.cpp LIBRARIES base)

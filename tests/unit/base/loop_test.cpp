@@ -1,0 +1,76 @@
+#include "base/loop.h"
+
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "base/text.h"
+
+namespace {
+
+using namespace std::chrono_literals;
+
+base::Task<int> one() {
+    co_return 1;
+}
+
+base::Task<int> count_to(int limit) {
+    int sum = 0;
+    while (sum < limit) {
+        const int step = co_await one();
+        sum += step;
+    }
+    co_return sum;
+}
+
+TEST(Task, ImmediateResultsDoNotDeepenTheStack) {
+    base::Loop loop;
+    EXPECT_EQ(loop.run(count_to(1'000'000)), 1'000'000);
+}
+
+base::Detached note_when_woken(base::Condition* condition, std::vector<int>* order, int id) {
+    co_await condition->wait();
+    order->push_back(id);
+}
+
+TEST(Condition, WakesInOrderAndOnlyFromTheLoop) {
+    base::Loop loop;
+    base::Condition condition;
+    std::vector<int> order;
+    for (int id = 0; id < 3; ++id) note_when_woken(&condition, &order, id);
+    condition.notify_one();
+    EXPECT_TRUE(order.empty());
+    loop.run(condition.wait_for(1ms));
+    EXPECT_EQ(order, std::vector<int>{0});
+    condition.notify_all();
+    loop.run(base::sleep(1ms));
+    EXPECT_EQ(order, (std::vector<int>{0, 1, 2}));
+}
+
+TEST(Timer, OnlyTheLatestStartFires) {
+    base::Loop loop;
+    int fired = 0;
+    base::Timer restarted;
+    base::Timer cancelled;
+    restarted.start(0ms, [&] { fired += 1; });
+    restarted.start(1ms, [&] { fired += 10; });
+    cancelled.start(0ms, [&] { fired += 100; });
+    cancelled.cancel();
+    loop.run(base::sleep(20ms));
+    EXPECT_EQ(fired, 10);
+}
+
+TEST(Workers, RunOnAnotherThread) {
+    base::Loop loop;
+    base::Workers workers(1);
+    std::thread::id where = std::this_thread::get_id();
+    const std::function<void()> work = [&] { where = std::this_thread::get_id(); };
+    loop.run(workers.run(work));
+    EXPECT_NE(where, std::this_thread::get_id());
+}
+
+TEST(Text, BytesStayOneLineOfText) {
+    EXPECT_EQ(base::printable("a b\n\xff\\"), "a b\\x0a\\xff\\x5c");
+}
+
+}  // namespace
