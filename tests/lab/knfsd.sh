@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# Source this inside the guest. `knfsd_up [NETDEV]` exports $EXPORT as $SERVER:/ over RDMA
+# (port 20049, device rxe0) and TCP (port 2049). $EXPORT is a tmpfs unless something is mounted there.
+# Environment: EXPORT_OPTIONS (no_root_squash), LEASE_SECONDS (90).
+SERVER=192.0.2.1
+EXPORT=/srv/export
+
+# rxe_up NAME NETDEV: gives NETDEV the server's address and a soft-RoCE device.
+rxe_up() {
+    ip link set "$2" mtu 9000 up
+    ip addr add $SERVER/24 dev "$2"
+    rdma link add "$1" type rxe netdev "$2"
+}
+
+nfsd_start() {
+    rpc.nfsd -N 3 --rdma=20049 --grace-time 10 --lease-time "${LEASE_SECONDS:-90}" 8
+}
+
+knfsd_up() {
+    modprobe -a dummy virtio_net crc32_generic rdma_rxe rdma_ucm nfsd rpcrdma nfsv4
+    ip link set lo up
+    ip link add dummy9 type dummy
+    rxe_up rxe0 "${1:-dummy9}"
+    mkdir -p $EXPORT /var/lib/nfs/v4recovery
+    mountpoint -q $EXPORT || mount -t tmpfs -o size=3G,mode=1777 export $EXPORT
+    mount -t nfsd nfsd /proc/fs/nfsd
+    echo "$EXPORT *(rw,fsid=0,no_subtree_check,${EXPORT_OPTIONS:-no_root_squash})" >/etc/exports
+    exportfs -ra
+    rpc.mountd -N 3
+    nfsd_start
+}
