@@ -3,3 +3,4 @@ find_package(rapidcheck REQUIRED)
 
 add_subdirectory(lab)
 add_subdirectory(unit)
+add_subdirectory(mounted)
