@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/log.h"
+#include "fuse/mount.h"
+
+namespace fuse {
+
+// What SERVER:/PATH and -o ask for.
+struct Options {
+    nfs::Config config;
+    MountSpec spec;           // all but the mount point
+    unsigned long flags = 0;  // MS_RDONLY and its kin
+    bool remount = false;
+    bool retry_in_background = false;
+    std::optional<std::chrono::minutes> retry;
+    base::log::Level log_level = base::log::Level::info;
+    std::vector<std::string> warnings;  // about what `sloppy` let pass
+};
+
+struct Invoker {
+    bool root = false;
+    unsigned cpus = 1;
+    [[nodiscard]] static Invoker current();
+};
+
+// Throws a Failure that names the option at fault.
+[[nodiscard]] Options parse_options(std::string_view source, const std::string& list,
+                                    Invoker invoker = Invoker::current());
+
+// The settings that last as long as the mount, as options that select them again.
+[[nodiscard]] std::vector<std::string> lasting_options(const Options& options);
+
+// The part of --help that lists the options.
+[[nodiscard]] std::string options_help();
+
+}  // namespace fuse
