@@ -10,6 +10,7 @@
 
 namespace xprt {
 
+class Domain;
 class Regbuf;
 
 // A counted view of memory that usually comes from a Pool. The memory goes back when the last view
@@ -44,7 +45,7 @@ struct PoolLimits {
 
 // Payload memory, shared by every connection of a mount. It grows a regbuf at a time up to its
 // capacity, and carves each into page-aligned buffers of one power-of-two size, or hands it out whole.
-// Buffers hold whatever their last user left. The pool outlives them.
+// Buffers hold whatever their last user left. The pool outlives them, and its connections.
 class Pool {
 public:
     explicit Pool(PoolLimits limits);
@@ -52,14 +53,17 @@ public:
 
     // Empty if that would mean waiting, or overtaking someone who waits.
     [[nodiscard]] Buffer try_acquire(size_t size);
-    // Waits its turn. Empty only if `size` exceeds largest(), or after abort().
-    base::Task<Buffer> acquire(size_t size);
+    // Waits its turn. Empty only if `size` exceeds largest(), or after abort() or cancel(owner).
+    base::Task<Buffer> acquire(size_t size, const void* owner = nullptr);
+    // Ends the present waits of `owner`.
+    void cancel(const void* owner);
     // Ends every wait, now and later.
     void abort();
     // Allocates and registers regbufs ahead of need, up to `bytes` in all.
     void reserve(size_t bytes);
 
     // Called when acquire() is about to wait, so that caches let go and dirty data starts moving.
+    // Called again every so often while the wait lasts.
     void on_pressure(std::function<void()> relieve);
 
     // The memory that a buffer of `size` bytes takes.
@@ -68,6 +72,14 @@ public:
     [[nodiscard]] size_t capacity() const;
     [[nodiscard]] size_t allocated() const;
     [[nodiscard]] size_t in_use() const;
+
+    // For transports. The memory stays on its NUMA node while an attached domain is there, and otherwise
+    // follows the oldest one that has a node.
+    void attach(Domain& domain);
+    void detach(Domain& domain);
+    // Makes room under the memlock limit by deregistering one regbuf that no call is using, if there is one.
+    bool shed_registration();
+    [[nodiscard]] bool has_busy_registration() const;
 
 private:
     struct Impl;

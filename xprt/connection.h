@@ -56,9 +56,10 @@ struct Call {
 
 // An accepted, successful reply. It keeps the memory that it arrived in.
 struct Reply {
-    Buffer results;                // what follows the RPC header
-    std::optional<Buffer> placed;  // what the server put in a Write chunk, if one was offered
-    base::Duration queued{};       // spent waiting for a credit or a buffer
+    Buffer results;                  // what follows the RPC header
+    std::optional<Buffer> placed;    // what the server put in a Write chunk, if one was offered
+    base::Duration queued{};         // spent waiting for a credit or a buffer
+    bool in_receive_buffer = false;  // `results` holds one of the connection's own buffers: drop it soon
 
     // Decodes an opaque<> of file data at `decoder`, which reads `results`: from the Write chunk if there
     // was one, and otherwise in place. Fails the decoder if the length exceeds `max_size` or disagrees
@@ -79,6 +80,7 @@ struct ConnectOptions {
     uint32_t version = 0;
     size_t max_message = (size_t{1} << 20) + 4096;  // of any call or reply; at most the pool's largest()
     unsigned max_calls = 64;                        // the credits to ask for
+    size_t max_inline = 4096;                       // RDMA: the thresholds to offer; whole KiB, from 1 to 256
     base::Duration timeout = std::chrono::seconds(5);
     uint32_t callback_program = 0;
     CallbackHandler on_callback;
@@ -108,6 +110,7 @@ public:
     //   ECONNRESET  the connection is gone, and the server may or may not have executed the call
     //   EMSGSIZE    the call or its reply did not fit (ERR_CHUNK); the server may have executed it
     //   EACCES      the server rejected the credentials
+    //   ENOMEM      its memory could not be registered, so it was not sent
     //   others      the server did not accept the call, or its reply was malformed
     virtual base::Task<base::Result<Reply>> call(const Call& call) = 0;
 

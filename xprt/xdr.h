@@ -50,6 +50,7 @@ public:
         std::memcpy(bytes_.data() + offset, data, size);
     }
 
+    void clear() { bytes_.clear(); }
     [[nodiscard]] size_t size() const { return bytes_.size(); }
     [[nodiscard]] Bytes bytes() const { return bytes_; }
 
