@@ -13,6 +13,6 @@ target_link_libraries(fuse_admin
 return() # Delete this line once mount.cmake exists.
 include(mount.cmake)
 
-add_executable(rdma-fuse daemon.cpp main.cpp)
-target_link_libraries(rdma-fuse PRIVATE fuse_admin fuse_mount)
+add_executable(rdma-fuse daemon.cpp doctor.cpp main.cpp)
+target_link_libraries(rdma-fuse PRIVATE fuse_admin fuse_mount nfs)
 set_target_properties(rdma-fuse PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

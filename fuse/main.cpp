@@ -10,6 +10,7 @@
 #include "fuse/admin.h"
 #include "fuse/daemon.h"
 #include "fuse/descriptor.h"
+#include "fuse/doctor.h"
 #include "fuse/values.h"
 
 namespace fuse {
@@ -176,6 +177,11 @@ Exit stats_command(std::span<char*> argv) {
     return Exit::success;
 }
 
+Exit doctor_command(std::span<char*> argv) {
+    const Arguments arguments(argv, {kDoctorUsage, "o:"});
+    return doctor(parse_options(arguments.operands[0], arguments.options));
+}
+
 // The helpers are links to this program.
 Exit dispatch(std::span<char*> argv) {
     const std::string program = std::filesystem::path(argv[0]).filename();
@@ -184,6 +190,7 @@ Exit dispatch(std::span<char*> argv) {
     const std::string_view command = argv.size() > 1 ? argv[1] : "";
     if (command == "status") return status_command(argv.subspan(1));
     if (command == "stats") return stats_command(argv.subspan(1));
+    if (command == "doctor") return doctor_command(argv.subspan(1));
     return mount_command(argv);
 }
 

@@ -29,6 +29,10 @@ std::vector<libmnt_fs*> rows(const Table& table) {
     return all;
 }
 
+std::string text(const char* field) {
+    return field ? field : "";
+}
+
 bool is_ours(libmnt_fs* row) {
     return mnt_fs_match_fstype(row, "rdma-fuse,fuse.rdma-fuse") == 1;
 }
@@ -39,11 +43,11 @@ std::map<std::string, MountEntry> our_mounts() {
     if (!table) throw Failure(Exit::system, "cannot read /proc/self/mountinfo: {}", error_text(errno));
     std::map<std::string, MountEntry> mounts;
     for (libmnt_fs* row : rows(table)) {
-        const std::string mountpoint = mnt_fs_get_target(row);
+        const std::string mountpoint = text(mnt_fs_get_target(row));
         char* owner = nullptr;
         size_t size = 0;
         if (is_ours(row) && mnt_fs_get_option(row, "user_id", &owner, &size) == 0) {
-            mounts[mountpoint] = {mnt_fs_get_source(row), mountpoint, mnt_fs_get_vfs_options(row),
+            mounts[mountpoint] = {text(mnt_fs_get_source(row)), mountpoint, text(mnt_fs_get_vfs_options(row)),
                                   mnt_fs_get_devno(row),
                                   static_cast<uid_t>(parse_number({owner, size}, 0, UINT32_MAX))};
         } else {
@@ -103,10 +107,11 @@ Fstab read_fstab(const std::string& source) {
     });
     mnt_table_parse_fstab(table.get(), nullptr);  // a machine without one has no lines to check
     for (libmnt_fs* row : rows(table)) {
-        if (!is_ours(row) || mnt_fs_streq_srcpath(row, source.c_str()) != 1) continue;
-        const char* options = mnt_fs_get_options(row);
-        fstab.entries.push_back({mnt_fs_get_target(row), options ? options : "",
-                                 mnt_fs_get_option(row, "_netdev", nullptr, nullptr) == 0});
+        if (!is_ours(row)) continue;
+        fstab.entries.push_back({text(mnt_fs_get_source(row)), text(mnt_fs_get_target(row)),
+                                 text(mnt_fs_get_options(row)),
+                                 mnt_fs_get_option(row, "_netdev", nullptr, nullptr) == 0,
+                                 mnt_fs_streq_srcpath(row, source.c_str()) == 1});
     }
     return fstab;
 }

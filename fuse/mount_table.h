@@ -28,9 +28,11 @@ struct MountEntry {
 [[nodiscard]] MountEntry require_mount(const std::string& path);
 
 struct FstabEntry {
+    std::string source;
     std::string mountpoint;
     std::string options;
     bool netdev = false;
+    bool wanted = false;  // it names the export that was asked about
 };
 
 struct Fstab {
@@ -38,7 +40,7 @@ struct Fstab {
     std::vector<int> bad_lines;
 };
 
-// The rdma-fuse lines for `source`, read as mount(8) reads them.
+// The rdma-fuse lines, read as mount(8) reads them.
 [[nodiscard]] Fstab read_fstab(const std::string& source);
 
 }  // namespace fuse

@@ -8,3 +8,4 @@ function(unit_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(fuse)
