@@ -6,3 +6,13 @@ target_include_directories(mounted_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(mounted_support PRIVATE RDMA_FUSE_PROGRAM="${PROJECT_BINARY_DIR}/rdma-fuse")
 target_link_libraries(mounted_support PRIVATE nlohmann_json::nlohmann_json)
 set_target_properties(mounted_support PROPERTIES UNITY_BUILD ON)
+
+add_executable(mounted_test fixture.cpp attributes_test.cpp bulk_test.cpp consistency_test.cpp data_test.cpp
+               durability_test.cpp locks_test.cpp model_test.cpp mounting_test.cpp names_test.cpp
+               round_trips_test.cpp users_test.cpp)
+target_link_libraries(mounted_test PRIVATE mounted_support GTest::gtest)
+set_target_properties(mounted_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+lab_test(mounted_knfsd COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run knfsd ${PROJECT_BINARY_DIR} TIMEOUT 900)
+add_test(NAME mounted_ganesha COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ganesha ${PROJECT_BINARY_DIR})
+set_tests_properties(mounted_ganesha PROPERTIES LABELS ganesha PROCESSORS 2 TIMEOUT 900)
