@@ -43,29 +43,26 @@ set_up_guest() {
 }
 
 set_up_native() {
-    local port=$((20000 + RANDOM % 10000))
-    source=127.0.0.1:/export transport=proto=tcp,port=$port,retry=0
+    local port=2049
+    source=127.0.0.1:/export transport=proto=tcp,port=$port
     data=$BENCH_TMP/export/bench mountpoint=$BENCH_TMP/mnt
     mkdir -p "$data" "$mountpoint"
     GANESHA_STATE=$BENCH_TMP "$here/../lab/ganesha" "$BENCH_TMP/export" $port &
-    ganesha=$!
+    local ganesha=$!
     until grep -qs 'NFS SERVER INITIALIZED' "$BENCH_TMP/log"; do
         kill -0 $ganesha && sleep 0.1 || return
     done
 }
 
-clean_host() {
-    detach
-    [[ -z ${ganesha:-} ]] || { kill -KILL "$ganesha" && wait "$ganesha" 2>/dev/null; }
-    rm -rf --one-file-system "$BENCH_TMP"
+clean_dirs() {
+    rm -rf "$BENCH_TMP"
     for i in "${!dirs[@]}"; do rm -rf "${dirs[i]}/rdma-fuse-bench.$$.$i"; done
 }
 
 set_up() {
     [[ $place == native || $place == dirs ]] || { set_up_guest; return; }
     BENCH_TMP=$(mktemp -d) && export BENCH_TMP
-    trap clean_host EXIT
-    [[ $place == dirs ]] || set_up_native
+    if [[ $place == dirs ]]; then trap clean_dirs EXIT; else set_up_native; fi
 }
 
 # prepare NAME ACCESS MOUNT: makes the workload's files, unless an earlier run left them.

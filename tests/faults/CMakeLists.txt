@@ -8,7 +8,8 @@ target_compile_options(faults_test PRIVATE -O0)  # it waits far more than it com
 set_target_properties(faults_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # A suite's name says what it runs on. ./soak runs the suite Soak, which CTest leaves out.
-add_test(NAME faults_tcp COMMAND faults_test --gtest_filter=Tcp*)
+add_test(NAME faults_tcp
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolated $<TARGET_FILE:faults_test> --gtest_filter=Tcp*)
 set_tests_properties(faults_tcp PROPERTIES LABELS ganesha TIMEOUT 600)
 guest_test(faults_rdma OPTIONS --numa
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-knfsd $<TARGET_FILE:faults_test> --gtest_filter=Rdma*)

@@ -66,8 +66,9 @@ bool FaultTest::all_connected() const {
 }
 
 bool FaultTest::locked_on_server(const Path& name) const {
-    const std::string inode = "$(stat -c %i " + (folder_ / name).string() + ")";
-    return !on_server("grep -E \"(POSIX|OFDLCK) .* WRITE .*:" + inode + " \" /proc/locks || true").empty();
+    const std::string inode =
+        "$(printf %02x:%02x:%d $(stat -c '%Hd %Ld %i' " + (folder_ / name).string() + "))";
+    return !on_server("grep -E \"(POSIX|OFDLCK) .* WRITE .* " + inode + " \" /proc/locks || true").empty();
 }
 
 void FaultTest::start_load() {
