@@ -9,10 +9,16 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
 option(BUILD_TESTING "Build the tests and the benchmark" OFF)
 set(SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # False alarms of g++ 12: on a lambda in a coroutine in a unity build, and on "literal" + std::string.
+  add_compile_options(-Wno-subobject-linkage -Wno-restrict)
+endif()
 if(SANITIZE)
   add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SANITIZE})

@@ -129,6 +129,14 @@ private:
 
 Task<> sleep(Duration delay);
 
+// Lets the coroutines that are ready run first.
+struct Yield : std::suspend_always {
+    static void await_suspend(std::coroutine_handle<> waiter) { Loop::current().schedule(waiter); }
+};
+[[nodiscard]] inline Yield yield() {
+    return {};
+}
+
 // Threads for work that blocks or copies in bulk. Destruction waits for the work that was started.
 class Workers {
 public:

@@ -10,7 +10,6 @@ target_compile_definitions(fuse_admin PUBLIC RDMA_FUSE_VERSION="${PROJECT_VERSIO
 target_link_libraries(fuse_admin
   PUBLIC base nlohmann_json::nlohmann_json PRIVATE PkgConfig::libmount PkgConfig::libsystemd)
 
-return() # Delete this line once mount.cmake exists.
 include(mount.cmake)
 
 add_executable(rdma-fuse daemon.cpp doctor.cpp main.cpp)

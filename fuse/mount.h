@@ -36,6 +36,8 @@ public:
     // Writes out what is pending, then unmounts. A second call stops waiting for the server.
     void stop();
 
+    // False once the kernel has let go of the file system. It asks the kernel.
+    [[nodiscard]] bool attached() const;
     // Never waits for the server.
     [[nodiscard]] nfs::Report report() const;
 

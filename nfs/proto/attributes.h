@@ -1,0 +1,157 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "nfs/proto/types.h"
+#include "xprt/xdr.h"
+
+// fattr4 (RFC 8881, section 5).
+
+namespace nfs {
+
+enum class Attr : uint32_t {
+    supported_attrs = 0,
+    type = 1,
+    change = 3,
+    size = 4,
+    fsid = 8,
+    lease_time = 10,
+    rdattr_error = 11,
+    acl = 12,
+    filehandle = 19,
+    fileid = 20,
+    files_avail = 21,
+    files_free = 22,
+    files_total = 23,
+    maxfilesize = 27,
+    maxname = 29,
+    maxread = 30,
+    maxwrite = 31,
+    mode = 33,
+    numlinks = 35,
+    owner = 36,
+    owner_group = 37,
+    rawdev = 41,
+    space_avail = 42,
+    space_free = 43,
+    space_total = 44,
+    space_used = 45,
+    time_access = 47,
+    time_access_set = 48,
+    time_metadata = 52,
+    time_modify = 53,
+    time_modify_set = 54,
+    mode_umask = 81,
+    xattr_support = 82,
+};
+
+struct Bitmap {
+    std::array<uint32_t, 3> words{};
+
+    constexpr Bitmap() = default;
+    constexpr Bitmap(std::initializer_list<Attr> attrs) {
+        for (const Attr attr : attrs) set(attr);
+    }
+    constexpr void set(Attr attr) { words[static_cast<uint32_t>(attr) / 32] |= bit(attr); }
+    [[nodiscard]] constexpr bool has(Attr attr) const {
+        return (words[static_cast<uint32_t>(attr) / 32] & bit(attr)) != 0;
+    }
+    constexpr Bitmap operator|(Bitmap other) const {
+        for (size_t i = 0; i < words.size(); ++i) other.words[i] |= words[i];
+        return other;
+    }
+    bool operator==(const Bitmap&) const = default;
+
+    void encode(xprt::Encoder& xdr) const;
+    static Bitmap decode(xprt::Decoder& xdr);  // drops attributes above 95
+
+private:
+    static constexpr uint32_t bit(Attr attr) { return 1U << (static_cast<uint32_t>(attr) % 32); }
+};
+
+// What a write or a change of names alters. All have a fixed size.
+constexpr Bitmap kVolatileAttrs{Attr::change,      Attr::size,          Attr::numlinks,   Attr::space_used,
+                                Attr::time_access, Attr::time_metadata, Attr::time_modify};
+constexpr Bitmap kIdentityAttrs{Attr::type, Attr::fsid, Attr::fileid};
+constexpr Bitmap kStatAttrs =
+    kVolatileAttrs | kIdentityAttrs | Bitmap{Attr::mode, Attr::owner, Attr::owner_group, Attr::rawdev};
+
+constexpr uint32_t kNobody = 65534;
+
+struct Fsid {
+    uint64_t major_id = 0;
+    uint64_t minor_id = 0;
+
+    auto operator<=>(const Fsid&) const = default;
+    static void fields(auto& self, auto& xdr) { xdr(self.major_id, self.minor_id); }
+};
+
+struct Stat {
+    FileType type = FileType::none;
+    uint32_t mode = 0;
+    uint32_t links = 1;
+    uint32_t uid = kNobody;
+    uint32_t gid = kNobody;
+    uint32_t device_major = 0;
+    uint32_t device_minor = 0;
+    uint64_t change = 0;
+    uint64_t size = 0;
+    uint64_t space_used = 0;
+    uint64_t fileid = 0;
+    Fsid fsid;
+    Timestamp atime, ctime, mtime;
+};
+
+// An access control entry that applies to the object itself.
+struct Ace {
+    enum class Who : uint8_t { owner, owning_group, everyone, user, group };
+    static constexpr uint32_t kRead = 0x01, kWrite = 0x02, kExecute = 0x20;
+
+    bool allow = false;
+    Who who = Who::everyone;
+    uint32_t mask = 0;
+    std::optional<uint32_t> id;  // of a user or group; unset while `name` is not mapped
+    std::string name;
+};
+
+struct Attributes {
+    Bitmap present;
+    Stat stat;
+    FileHandle handle;
+    std::string owner_name, group_name;  // only where they are not numbers
+    std::vector<Ace> acl;                // empty unless it names a user or group: then the mode says it all
+
+    [[nodiscard]] bool has_names() const;
+};
+
+// Attributes of a file system or server.
+struct FsInfo {
+    Bitmap supported;
+    uint32_t lease_seconds = 90;
+    uint32_t max_name = 255;
+    uint64_t max_file_size = INT64_MAX;
+    uint64_t max_read = UINT32_MAX, max_write = UINT32_MAX;
+    uint64_t files_avail = 0, files_free = 0, files_total = 0;
+    uint64_t space_avail = 0, space_free = 0, space_total = 0;
+};
+
+// Fails the decoder on an attribute that this client never asks for. `raw_acl` views the input.
+Attributes decode_attributes(xprt::Decoder& xdr, FsInfo& info, std::string_view& raw_acl);
+
+struct NewAttributes {
+    struct Time {
+        std::optional<Timestamp> value;  // unset: the server's clock
+    };
+    std::optional<uint64_t> size;
+    std::optional<std::string_view> acl;  // in XDR
+    std::optional<uint32_t> mode;
+    std::optional<uint32_t> umask;  // goes with `mode` (RFC 8275)
+    std::optional<std::string> owner, group;
+    std::optional<Time> atime, mtime;
+
+    void encode(xprt::Encoder& xdr) const;
+};
+
+}  // namespace nfs

@@ -1,0 +1,81 @@
+#include "nfs/state/client.h"
+
+namespace nfs {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+bool refuses_stateid(Status status) {
+    return status == Status::bad_stateid || status == Status::stale_stateid || status == Status::expired ||
+           status == Status::admin_revoked || status == Status::deleg_revoked;
+}
+
+}  // namespace
+
+Client::Client(const Config& config, xprt::Pool& pool, Stats& stats, ClientObserver& observer)
+    : config_(config),
+      stats_(stats),
+      observer_(observer),
+      session_(config, pool, stats, *this),
+      releaser_(session_, [this](const Stateid& id) {
+          const auto found = delegations_.find(id.other);
+          if (found != delegations_.end() && !found->second->usable) delegations_.erase(found);
+      }) {}
+
+base::Task<> Client::stop() {
+    keep_delegations(0, {});
+    co_await tasks_.join();
+    co_await releaser_.drain();
+    co_await session_.stop();
+    co_await tasks_.join();
+    co_await releaser_.drain();
+}
+
+base::Task<base::Result<Response>> Client::call(Compound& compound, const xprt::AuthSys& auth,
+                                                Opening* opening, size_t needed) {
+    constexpr unsigned kMaxRepairs = 16;
+    const size_t essential = std::min(compound.effect(), compound.operations().size() - 1) + 1;
+    needed = std::min(needed, essential);
+    base::Duration pause = 2ms;
+    for (unsigned repairs = 0; repairs < kMaxRepairs;) {
+        base::Result<Response> response = co_await session_.call(compound, auth);
+        if (!response) {
+            if (response.error().code != kStateUnusable) co_return response;
+            const base::Result<> repaired = co_await repair(compound);
+            if (!repaired) co_return base::fail(repaired);
+            ++repairs;
+            continue;
+        }
+        if (opening != nullptr && response->done(Op::open)) adopt(*opening, compound, *response);
+        if (response->completed >= essential) co_return response;
+
+        const Status status = response->status;
+        if (status == Status::delay || status == Status::grace) {
+            releaser_.flush();  // the server may be waiting for a delegation of ours
+            co_await base::sleep(pause);
+            pause = std::min<base::Duration>(pause * 2, 250ms);
+        } else if ((status == Status::rep_too_big_to_cache || status == Status::resource) &&
+                   compound.cache_this()) {
+            compound.allow_large_reply();
+        } else if (refuses_stateid(status) && !compound.uses().empty()) {
+            for (const Compound::Use& use : compound.uses()) {
+                if (use.operation == response->completed) invalidate(*use.state, use.sent);
+            }
+            ++repairs;
+        } else if (response->completed >= needed) {
+            co_return response;
+        } else {
+            co_return fail(status);
+        }
+    }
+    co_return base::fail(EIO, "the server keeps refusing this file's state");
+}
+
+void Client::report(Report& report) const {
+    session_.report(report);
+    report.opens = open_count_;
+    report.delegations = usable_count_;
+}
+
+}  // namespace nfs

@@ -1,0 +1,120 @@
+#pragma once
+
+#include "nfs/state/held_state.h"
+#include "nfs/state/releaser.h"
+
+namespace nfs {
+
+// What the file system above needs to hear.
+class ClientObserver {
+public:
+    virtual ~ClientObserver() = default;
+    virtual void lock_available(const FileHandle& file) = 0;
+    virtual void lock_lost(const FileHandle& file) = 0;
+    virtual void delegation_recalled(const FileHandle& file) = 0;
+    // The server may have lost what was not committed.
+    virtual void server_restarted() = 0;
+    [[nodiscard]] virtual std::optional<CallbackTarget::Version> version_of(const FileHandle& file) = 0;
+};
+
+// Sends COMPOUNDs, and keeps the opens, locks and delegations that they use alive across faults.
+class Client final : SessionObserver {
+public:
+    static constexpr size_t kMaxDelegations = 16384;
+
+    // What an OPEN in a COMPOUND came to. If GETFH follows the OPEN, `open->file` may start empty.
+    struct Opening {
+        std::shared_ptr<Open> open;
+        std::shared_ptr<Delegation> delegation;
+    };
+
+    Client(const Config& config, xprt::Pool& pool, Stats& stats, ClientObserver& observer);
+
+    [[nodiscard]] Session& session() { return session_; }
+    [[nodiscard]] const Session& session() const { return session_; }
+    // Gives everything back and ends the session. No Open may be left.
+    base::Task<> stop();
+
+    // Rides out DELAY, GRACE and stateids that can be had again. Fails unless every operation up to the
+    // first with an effect succeeded, or `needed` of them where that is given. The error may be kInDoubt.
+    base::Task<base::Result<Response>> call(Compound& compound, const xprt::AuthSys& auth,
+                                            Opening* opening = nullptr, size_t needed = SIZE_MAX);
+
+    // opens.cpp
+    [[nodiscard]] uint64_t new_owner() { return ++last_owner_; }
+    [[nodiscard]] OpenArguments open_arguments(const Open& open, bool want_delegation) const;
+    // An open for reading that costs no call.
+    [[nodiscard]] std::shared_ptr<Open> borrow(const std::shared_ptr<Delegation>& delegation,
+                                               Credentials credentials);
+    // Makes sure that the server knows of the open, with at least this access.
+    base::Task<base::Result<>> confirm(std::shared_ptr<Open> open, uint32_t share_access,
+                                       Credentials credentials);
+    [[nodiscard]] bool trusts(const std::shared_ptr<Delegation>& delegation, base::Time now) const {
+        return delegation && delegation->usable && session_.can_hold_delegations(now) && !testing_;
+    }
+    void touch(Delegation& delegation, base::Time now);
+    void give_back(const std::shared_ptr<Delegation>& delegation, bool at_once = false);
+    void flush_releases() { releaser_.flush(); }
+
+    // locks.cpp. A conflict is EAGAIN. `wait` asks the server to say when it has gone.
+    base::Task<base::Result<>> lock(std::shared_ptr<Lock> lock, LockRange range, bool wait);
+    base::Task<base::Result<>> unlock(std::shared_ptr<Lock> lock, LockRange range);
+
+    void report(Report& report) const;
+
+private:
+    friend struct Open;
+    friend struct Lock;
+
+    void adopt(Opening& opening, const Compound& compound, const Response& response);
+    std::shared_ptr<Delegation> adopt_delegation(const Open& open, const Response& response);
+    base::Task<> send_back(std::shared_ptr<Delegation> delegation, bool at_once);
+    void keep_delegations(size_t count, base::Time used_since);
+    void return_idle_delegations();
+    void forget_delegation(const std::shared_ptr<Delegation>& delegation);
+    void close(Open& open);
+
+    // recovery.cpp
+    base::Task<base::Result<>> repair(const Compound& compound);
+    void invalidate(State& state, const Stateid& refused);
+    void lose(Lock& lock);
+    base::Task<> reclaim(std::shared_ptr<Open> open);
+    base::Task<> reclaim(std::shared_ptr<Lock> lock);
+    base::Task<base::Result<Response>> call_to_recover(Compound& compound, const xprt::AuthSys& auth);
+    base::Task<> test_state();
+
+    base::Task<base::Result<>> recover() override;
+    void state_revoked() override;
+    void callbacks_missed() override { keep_delegations(0, {}); }
+    Status check_session(const SessionId& id) override { return session_.check_session(id); }
+    void recall(const Stateid& id, const FileHandle& file) override;
+    void recall_any(uint32_t keep) override;
+    void notify_lock(const FileHandle& file) override { observer_.lock_available(file); }
+    std::optional<Version> delegated_version(const FileHandle& file) override {
+        return observer_.version_of(file);
+    }
+
+    const Config& config_;
+    Stats& stats_;
+    ClientObserver& observer_;
+    Session session_;
+    Releaser releaser_;
+    uint64_t last_owner_ = 0;
+
+    AutoList<Open> opens_;
+    size_t open_count_ = 0;
+    AutoList<Lock> locks_;
+    std::map<Stateid::Other, std::shared_ptr<Delegation>>
+        delegations_;  // until they are back with the server
+    AutoList<Delegation> usable_delegations_;
+    size_t usable_count_ = 0;
+    base::Time unknown_recall_;  // when a recall last named a delegation that was not known yet
+    base::Timer idle_timer_;
+
+    uint64_t recovered_epoch_ = 0;
+    bool testing_ = false;  // the server is being asked what it has revoked
+    base::Time tested_;
+    base::TaskGroup tasks_;
+};
+
+}  // namespace nfs

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <map>
+
+#include "nfs/state/session.h"
+
+// The state that this client holds on the server: opens, locks and delegations.
+
+namespace nfs {
+
+class Client;
+struct Open;
+
+using AutoUnlink =
+    boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+template <class T>
+using AutoList = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
+
+struct Delegation : AutoUnlink {  // listed while it is usable, least recently used first
+    Stateid id;
+    FileHandle file;
+    Credentials credentials;
+    uint64_t epoch = 0;
+    base::Time used;
+    bool usable = true;                          // false once it is on its way back, or gone
+    std::vector<std::weak_ptr<Open>> borrowers;  // opens that the server has not been told of
+};
+
+// One OPEN. Each has an open-owner of its own, so it is never merged with another, and it is closed,
+// in the background, when the last reference goes.
+struct Open : State, AutoUnlink, std::enable_shared_from_this<Open> {
+    Open(Client& owner_of_state, Credentials opener, uint32_t access);
+    ~Open();
+
+    Client& client;
+    Credentials credentials;
+    uint32_t share_access;
+    uint64_t owner;
+    FileHandle file;
+    uint64_t epoch = 0;
+    std::shared_ptr<Delegation> borrowed;  // if set, `id` is this delegation's
+    bool busy = false;                     // an OPEN for it is on the wire
+    base::Condition idle;
+};
+
+// The ranges that a lock-owner holds, merged and split as POSIX does.
+class LockRanges {
+public:
+    // LockType::none unlocks.
+    void set(const LockRange& range);
+    [[nodiscard]] bool empty() const { return ranges_.empty(); }
+    [[nodiscard]] bool overlaps(const LockRange& range) const;
+    [[nodiscard]] std::vector<LockRange> list() const;
+
+private:
+    std::map<uint64_t, LockRange> ranges_;  // by first byte; disjoint
+};
+
+// One lock-owner's locks on one file. It has a stateid only while it holds a range. Once lost, it stays lost.
+struct Lock : State, AutoUnlink, std::enable_shared_from_this<Lock> {
+    explicit Lock(std::shared_ptr<Open> under);
+
+    std::shared_ptr<Open> open;
+    uint64_t owner;
+    uint64_t epoch = 0;
+    LockRanges ranges;
+    unsigned users = 0;  // requests in progress
+    bool busy = false;   // a LOCK or LOCKU for it is on the wire
+    base::Condition idle;
+};
+
+}  // namespace nfs

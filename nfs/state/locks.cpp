@@ -1,0 +1,59 @@
+// Byte-range locks on the wire.
+
+#include "nfs/state/client.h"
+
+namespace nfs {
+
+Lock::Lock(std::shared_ptr<Open> under) : open(std::move(under)), owner(open->client.new_owner()) {
+    kind = Kind::lock;
+    open->client.locks_.push_back(*this);
+}
+
+base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, LockRange range, bool wait) {
+    while (lock->busy) co_await lock->idle.wait();
+    if (lock->health == State::Health::lost) co_return base::fail(EIO, "the lock was lost");
+    lock->busy = true;
+    Compound compound("LOCK");
+    compound.putfh(lock->open->file);
+    if (lock->ranges.empty()) {
+        compound.first_lock(range, lock->open, lock->owner, wait, false);
+    } else {
+        compound.lock(range, lock, wait, false);
+    }
+    const base::Result<Response> response = co_await call(compound, *lock->open->credentials);
+    lock->busy = false;
+    lock->idle.notify_all();
+    if (!response) co_return base::fail(response);
+    lock->ranges.set(range);
+    lock->id = response->stateid;
+    lock->epoch = response->epoch;
+    if (lock->health == State::Health::missing) lock->health = State::Health::good;
+    // A new client id came before this reply, so recovery did not know of the range.
+    if (response->epoch != session_.epoch() && recovered_epoch_ == session_.epoch()) lose(*lock);
+    co_return base::Result<>{};
+}
+
+base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, LockRange range) {
+    while (lock->busy) co_await lock->idle.wait();
+    if (!lock->ranges.overlaps(range)) co_return base::Result<>{};
+    lock->busy = true;
+    Compound compound("LOCKU");
+    compound.putfh(lock->open->file).locku(range, lock);
+    const base::Result<Response> response = co_await call(compound, *lock->open->credentials);
+    lock->busy = false;
+    lock->idle.notify_all();
+    const bool gone = lock->health == State::Health::lost || failed_with(response, Status::stale);
+    if (!response && !gone) co_return base::fail(response);
+
+    range.type = LockType::none;
+    lock->ranges.set(range);
+    if (lock->ranges.empty() && lock->health == State::Health::good) {
+        // The next LOCK starts afresh, under a name that cannot collide with the one being freed.
+        releaser_.add({Op::free_stateid, {}, lock->id, lock->open->credentials, lock->epoch});
+        lock->health = State::Health::missing;
+        lock->owner = new_owner();
+    }
+    co_return base::Result<>{};
+}
+
+}  // namespace nfs

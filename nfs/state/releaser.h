@@ -1,0 +1,40 @@
+#pragma once
+
+#include "nfs/state/session.h"
+
+namespace nfs {
+
+// Gives state back to the server in the background, many CLOSEs and DELEGRETURNs to a COMPOUND.
+class Releaser {
+public:
+    struct Item {
+        Op op = Op::close;  // or delegreturn, or free_stateid
+        FileHandle file;
+        Stateid id;
+        Credentials credentials;
+        uint64_t epoch = 0;  // state from an earlier client id is gone already
+    };
+
+    // `on_returned` hears of each delegation that is back with the server.
+    Releaser(Session& session, std::function<void(const Stateid&)> on_returned)
+        : session_(session), on_returned_(std::move(on_returned)) {}
+
+    void add(Item item);
+    // Sends what is waiting for company.
+    void flush();
+    // Returns when the server has answered everything added so far.
+    base::Task<> drain();
+    [[nodiscard]] size_t backlog() const { return batches_.running(); }
+
+private:
+    base::Task<> send(std::vector<Item> batch);
+    [[nodiscard]] size_t batch_size() const { return (session_.limits().max_operations - 1) / 2; }
+
+    Session& session_;
+    std::function<void(const Stateid&)> on_returned_;
+    std::vector<Item> waiting_;
+    base::Timer timer_;
+    base::TaskGroup batches_;
+};
+
+}  // namespace nfs

@@ -1,0 +1,330 @@
+#include "nfs/state/session.h"
+
+#include "base/log.h"
+
+namespace nfs {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr base::Duration kMountPatience = 30s;
+constexpr base::Time kNever = base::Time::max();
+constexpr size_t kCallOverhead = 1024;  // what a call weighs on its link, apart from data
+
+base::Task<> wait_until(base::Condition& condition, base::Time deadline) {
+    if (deadline == kNever) {
+        co_await condition.wait();
+    } else {
+        const base::Duration left = deadline - base::Clock::now();
+        co_await condition.wait_for(left);
+    }
+}
+
+size_t weight_of(const Compound& compound) {
+    return kCallOverhead + compound.read_count() + compound.write_count();
+}
+
+}  // namespace
+
+struct Session::Request {
+    Compound& compound;
+    const xprt::AuthSys& auth;
+    Purpose purpose;
+    CallStats& stats;
+    base::Time deadline;
+    Link* preferred = nullptr;
+
+    std::shared_ptr<Channel> channel;
+    uint32_t slot = 0;
+    bool in_doubt = false;    // the server may have executed the slot's present sequence id
+    bool unanswered = false;  // it has executed an earlier one, and kept no reply
+
+    [[nodiscard]] bool bulk() const { return weight_of(compound) >= kBulkBytes; }
+    [[nodiscard]] bool overdue() const { return deadline != kNever && base::Clock::now() >= deadline; }
+    [[nodiscard]] tl::unexpected<base::Error> time_out(Recovery recovery) const {
+        ++stats.timeouts;
+        return base::fail(recovery == Recovery::soft ? EIO : ETIMEDOUT, "the server does not respond");
+    }
+};
+
+base::Time Session::deadline() const {
+    if (!mounted_) return base::Clock::now() + kMountPatience;
+    if (config_.recovery == Recovery::hard) return kNever;
+    return base::Clock::now() + config_.timeo * (config_.retrans + 1);
+}
+
+base::Task<base::Result<Response>> Session::call(Compound& compound, const xprt::AuthSys& auth,
+                                                 Purpose purpose) {
+    const base::Time started = base::Clock::now();
+    CallStats& stats = stats_.calls[compound.name()];
+    Request request{compound, auth, purpose, stats, purpose == Purpose::recovery ? kNever : deadline()};
+    base::Result<Response> response = co_await send(request);
+    if (!response && response.error().code == kStateUnusable) co_return response;
+
+    const base::Duration total = base::Clock::now() - started;
+    ++stats.calls;
+    stats.total += total;
+    ++stats.latency.counts[Histogram::bucket(total / 1us)];
+    if (response) stats.queued += response->sent - started;
+    if (!response || response->status != Status::ok) ++stats.errors;
+    if (base::log::enabled(base::log::Level::debug)) {
+        base::log::debug("{} by uid {}: {} in {} us", compound.name(), auth.uid,
+                         response ? name_of(response->status) : base::describe(response.error()),
+                         total / 1us);
+    }
+    co_return response;
+}
+
+// Sends the request in a slot of the current session, and in the next session if this one ends first.
+base::Task<base::Result<Response>> Session::send(Request& request) {
+    while (true) {
+        const base::Result<> waited = co_await await_slot(request);
+        if (!waited) co_return base::fail(waited);
+        base::Result<Response> response = co_await send_in_slot(request);
+        Channel& channel = *request.channel;
+        if (request.in_doubt && !channel.dead && !aborted_) {
+            tasks_.spawn(retire_slot(request.channel, request.slot));
+        } else {
+            release_slot(channel, request.slot);
+        }
+        if (response || response.error().code != kInDoubt || request.purpose == Purpose::recovery) {
+            co_return response;
+        }
+        const bool maybe_executed = std::exchange(request.in_doubt, false) || request.unanswered;
+        if (maybe_executed && !request.compound.repeatable()) co_return response;
+    }
+}
+
+bool Session::ready_for(const Request& request) const {
+    return has_session() && (channel_->recovered || request.purpose == Purpose::recovery);
+}
+
+base::Task<base::Result<>> Session::await_slot(Request& request) {
+    base::Condition& slot_free = slot_free_[request.bulk() ? 1 : 0];
+    bool queued = false;
+    while (!aborted_) {
+        if (request.purpose == Purpose::recovery && !has_session()) co_return base::fail(kInDoubt);
+        const bool ready = ready_for(request);
+        if (ready && channel_->slots.available(request.bulk()) && (queued || !slot_free.has_waiters())) {
+            request.channel = channel_;
+            request.slot = channel_->slots.acquire();
+            if (channel_->slots.available(request.bulk())) slot_free.notify_one();
+            co_return base::Result<>{};
+        }
+        if (request.overdue()) co_return request.time_out(config_.recovery);
+        if (ready && !std::exchange(queued, true)) ++stats_.counters.slot_waits;
+        base::Condition& condition = ready ? slot_free : changed_;
+        co_await wait_until(condition, request.deadline);
+    }
+    co_return base::fail(EIO, "the mount has ended");
+}
+
+void Session::release_slot(Channel& channel, uint32_t slot) {
+    channel.slots.release(slot);
+    for (base::Condition& condition : slot_free_) condition.notify_one();
+}
+
+void Session::wake_all() {
+    changed_.notify_all();
+    for (base::Condition& condition : slot_free_) condition.notify_all();
+}
+
+// Sends the request, and replays it with the same slot and sequence id until there is an answer.
+// Fails with kInDoubt when the session ends.
+base::Task<base::Result<Response>> Session::send_in_slot(Request& request) {
+    constexpr unsigned kMaxRefusals = 8;
+    Compound& compound = request.compound;
+    Channel& channel = *request.channel;
+    SlotTable& slots = channel.slots;
+    const base::Time first_sent = base::Clock::now();
+    base::Duration pause = 2ms;
+    for (unsigned refusals = 0; refusals < kMaxRefusals;) {
+        if (aborted_) co_return base::fail(EIO, "the mount has ended");
+        if (channel.dead) co_return base::fail(kInDoubt);
+        if (request.overdue()) co_return request.time_out(config_.recovery);
+        Link* link = std::exchange(request.preferred, nullptr);
+        if (link == nullptr || !link->usable()) link = links_.pick(weight_of(compound));
+        if (link == nullptr) {
+            co_await wait_until(changed_, request.deadline);
+            continue;
+        }
+        // A replay goes out as it is, since the server may hold its answer.
+        for (const Compound::Use& use : compound.uses()) {
+            if (!use.satisfied() && !request.in_doubt) co_return base::fail(kStateUnusable);
+        }
+        const SequenceArguments sequence{channel.id, slots.sequence(request.slot), request.slot,
+                                         slots.highest_busy(), compound.cache_this()};
+        compound.set_minor_version(minor_version_);
+        compound.set_sequence(sequence, client_id_.value_or(0));
+        const uint64_t epoch = epoch_;
+        const bool replay = std::exchange(request.in_doubt, true);
+        base::Result<Response> response = co_await transmit(*link, compound, request.auth, request.stats);
+        if (!response) {
+            if (response.error().code == ECONNRESET) {
+                // Whatever makes the server hang up may do so again.
+                if (replay) co_await base::sleep(pause);
+                pause = std::min<base::Duration>(pause * 2, 250ms);
+                continue;
+            }
+            base::log::error("{} failed: {}", compound.name(), base::describe(response.error()));
+            co_return base::fail(response.error().code == EACCES ? EACCES : EIO, response.error().message);
+        }
+        response->epoch = epoch;
+
+        if (response->done(Op::sequence)) {
+            const SequenceResult& result = response->sequence;
+            if (result.session != channel.id || result.slot != request.slot ||
+                result.sequence != sequence.sequence) {
+                co_return base::fail(EIO, "the server's reply belongs to another call");
+            }
+            request.in_doubt = false;
+            slots.advance(request.slot);
+            slots.set_target(result.target_highest_slot);
+            // A reply from the cache says nothing of the lease or the flags as they are now, nor of when
+            // its attributes were true.
+            if (replay) {
+                response->sent = first_sent;
+            } else if (!channel.dead) {
+                renewed_ = std::max(renewed_, response->sent);
+                note_flags(result.flags, *link);
+            }
+            if (response->status != Status::retry_uncached_rep) co_return response;
+        }
+        switch (response->status) {
+            case Status::seq_false_retry:
+            case Status::retry_uncached_rep:
+                // The server has used this sequence id and kept no answer.
+                if (!response->done(Op::sequence)) slots.advance(request.slot);
+                request.in_doubt = false;
+                request.unanswered = replay && !compound.repeatable();
+                if (request.unanswered) co_return base::fail(kInDoubt);
+                ++refusals;
+                break;
+            case Status::delay:
+                co_await base::sleep(pause);
+                pause = std::min<base::Duration>(pause * 2, 250ms);
+                break;
+            case Status::conn_not_bound_to_session:
+                request.in_doubt = replay;
+                link->bound = false;
+                link->changed.notify_all();
+                ++refusals;
+                break;
+            case Status::badsession:
+            case Status::deadsession:
+            case Status::stale_clientid:
+            case Status::expired:
+            case Status::badslot:
+            case Status::bad_high_slot:
+            case Status::seq_misordered:
+                request.in_doubt = replay;
+                lose(channel, name_of(response->status));
+                break;
+            default: request.in_doubt = replay; co_return fail(response->status);
+        }
+    }
+    co_return base::fail(EIO, "the server keeps refusing the call");
+}
+
+base::Task<base::Result<Response>> Session::transmit(Link& link, const Compound& compound,
+                                                     const xprt::AuthSys& auth, CallStats& stats) {
+    const std::shared_ptr<xprt::Connection> connection = link.connection;
+    if (!connection) co_return base::fail(ECONNRESET, link.last_error);
+    xprt::Call call = compound.as_call(auth, limits_.max_response_cached);
+    call.max_results = std::min(call.max_results, pool_.largest() - 8192);
+    const size_t weight = weight_of(compound);
+    Link::Outstanding outstanding;
+    outstanding.since = base::Clock::now();
+    link.outstanding.push_back(outstanding);
+    link.load += weight;
+    ++link.calls;
+    ++stats.transmissions;
+    stats.bytes_sent += call.head.size() + call.payload.size() + call.tail.size();
+
+    const base::Result<xprt::Reply> reply = co_await connection->call(call);
+
+    link.outstanding.erase(link.outstanding.iterator_to(outstanding));
+    link.load -= weight;
+    if (!reply) co_return base::fail(reply);
+    link.last_reply = base::Clock::now();
+    stats.round_trip += link.last_reply - outstanding.since - reply->queued;
+    stats.queued += reply->queued;
+    stats.bytes_received += reply->results.size() + (reply->placed ? reply->placed->size() : 0);
+    base::Result<Response> response = decode_response(compound, *reply);
+    if (response) response->sent = outstanding.since;
+    co_return response;
+}
+
+// Settles a slot whose call was given up. A lone SEQUENCE with the same id is either new to the server
+// or a replay, and either way the id is spent afterwards.
+base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slot) {
+    Compound compound("SEQUENCE");
+    Request request{compound, *machine_, Purpose::recovery, stats_.calls[compound.name()], kNever};
+    request.channel = channel;
+    request.slot = slot;
+    request.in_doubt = true;
+    const base::Result<Response> response = co_await send_in_slot(request);
+    if (!response && request.in_doubt) lose(*channel, "a slot is out of step");
+    release_slot(*channel, slot);
+}
+
+// Renews the lease, and keeps the server from closing the link's connection as idle.
+base::Task<> Session::renew(Link& link) {
+    Compound compound("SEQUENCE");
+    CallStats& stats = stats_.calls[compound.name()];
+    Request request{compound, *machine_, Purpose::recovery, stats, kNever, &link};
+    ++stats.calls;
+    const base::Result<Response> response = co_await send(request);
+    if (!response) ++stats.errors;
+}
+
+void Session::note_flags(uint32_t flags, Link& link) {
+    using namespace sequence_flag;
+    const bool down = (flags & (kCallbackPathDown | kCallbackPathDownSession | kBackchannelFault)) != 0;
+    if (down && !callbacks_down_) observer_.callbacks_missed();
+    callbacks_down_ = down;
+    if (flags == 0 || !channel_->recovered) return;
+
+    const base::Time now = base::Clock::now();
+    if ((flags & (kExpiredAllState | kExpiredSomeState | kAdminStateRevoked | kRecallableStateRevoked)) !=
+        0) {
+        observer_.state_revoked();
+    }
+    if ((flags & kLeaseMoved) != 0)
+        base::log::warning("the server has migrated a file system, which is not followed");
+    // A server that cannot call back keeps saying so, and that must not turn into a storm.
+    if (now - std::max(established_, rebound_) < std::min<base::Duration>(lease_ / 3, 5s)) return;
+    if ((flags & kRestartReclaimNeeded) != 0) {
+        client_id_.reset();
+        lose(*channel_, "the server has restarted");
+    } else if ((flags & kBackchannelFault) != 0) {
+        lose(*channel_, "the backchannel has failed");
+    } else if (down && channel_->backchannel) {
+        rebound_ = now;
+        link.bound = false;
+        link.changed.notify_all();
+    }
+}
+
+bool Session::can_hold_delegations(base::Time now) const {
+    // The margin covers a difference in clock rates, and the time that an answer takes to be used.
+    return has_session() && channel_->recovered && channel_->backchannel && !callbacks_down_ &&
+           now < renewed_ + base::Duration(lease_) * 3 / 4 && links_.any_usable();
+}
+
+Status Session::check_session(const SessionId& id) const {
+    if (has_session() && channel_->id == id) return Status::ok;
+    return establishing_ ? Status::delay : Status::badsession;
+}
+
+void Session::report(Report& report) const {
+    const bool connected = links_.any_usable();
+    report.state = !connected ? "unreachable" : has_session() && channel_->recovered ? "ready" : "recovering";
+    report.minor_version = minor_version_;
+    report.slots = channel_ ? channel_->slots.size() : 0;
+    report.lease = lease_;
+    links_.report(report);
+}
+
+}  // namespace nfs

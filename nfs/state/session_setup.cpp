@@ -1,0 +1,314 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdlib>
+
+#include "base/log.h"
+#include "nfs/state/session.h"
+
+namespace nfs {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+// knfsd divides a fixed amount of memory by this to get the number of slots. A create's reply fits.
+constexpr uint32_t kMaxResponseCached = 1280;
+constexpr uint32_t kMaxOperations = 48;
+constexpr uint32_t kMinOperations = 10;
+constexpr base::Duration kHandshakePatience = 10s;
+
+}  // namespace
+
+Session::Session(const Config& config, xprt::Pool& pool, Stats& stats, SessionObserver& observer)
+    : config_(config),
+      pool_(pool),
+      stats_(stats),
+      observer_(observer),
+      links_(config, pool,
+             [&observer](uint32_t procedure, xprt::Decoder& arguments, xprt::Encoder& results) {
+                 return procedure == kCompoundProcedure && serve_callback(arguments, results, observer);
+             }),
+      machine_(std::make_shared<xprt::AuthSys>(xprt::AuthSys{geteuid(), getegid(), {}})),
+      minor_version_(config.minor_version.value_or(2)) {
+    std::array<char, HOST_NAME_MAX + 1> host{};
+    gethostname(host.data(), host.size() - 1);
+    std::array<uint64_t, 2> unique{};
+    arc4random_buf(unique.data(), sizeof unique);
+    arc4random_buf(verifier_.data(), verifier_.size());
+    owner_ = fmt::format("rdma-fuse {} {:016x}{:016x}", host.data(), unique[0], unique[1]);
+}
+
+base::Task<base::Result<>> Session::start() {
+    Link& anchor = links_.anchor();
+    base::Result<> outcome = co_await links_.connect(anchor);
+    if (!outcome) co_return outcome;
+    ++anchor.connects;
+    outcome = co_await establish(anchor);
+    if (failed_with(outcome, Status::minor_vers_mismatch) && !config_.minor_version) {
+        minor_version_ = 1;
+        outcome = co_await establish(anchor);
+    }
+    if (failed_with(outcome, Status::minor_vers_mismatch)) {
+        const char* wanted = !config_.minor_version ? "4.1 or 4.2" : minor_version_ == 1 ? "4.1" : "4.2";
+        co_return base::fail(
+            EPROTONOSUPPORT,
+            fmt::format("{} does not offer NFS {}: enable it on the server{}", config_.server, wanted,
+                        config_.minor_version ? ", or leave out vers=" : ""));
+    }
+    if (!outcome) co_return outcome;
+    for (const auto& link : links_.all()) tasks_.spawn(maintain(*link));
+    co_return outcome;
+}
+
+void Session::set_mounted(std::chrono::seconds lease) {
+    mounted_ = true;
+    lease_ = std::clamp<std::chrono::seconds>(lease, 1s, 3600s);
+    for (const auto& link : links_.all()) link->changed.notify_all();
+}
+
+base::Task<> Session::stop() {
+    stopping_ = true;
+    Link* link = links_.pick(0);
+    if (link != nullptr && has_session()) {
+        channel_->dead = true;
+        Compound session("DESTROY_SESSION", Compound::Kind::alone);
+        session.destroy_session(channel_->id);
+        base::Result<Response> response = co_await call_alone(*link, session);
+        Compound client("DESTROY_CLIENTID", Compound::Kind::alone);
+        client.destroy_clientid(client_id_.value_or(0));
+        if (response) response = co_await call_alone(*link, client);
+        if (!response) base::log::debug("saying goodbye: {}", base::describe(response.error()));
+    }
+    abort();
+    co_await tasks_.join();
+    co_await links_.join();
+}
+
+void Session::abort() {
+    stopping_ = aborted_ = true;
+    links_.close();
+    pool_.abort();
+    wake_all();
+}
+
+// The life of one link.
+base::Task<> Session::maintain(Link& link) {
+    base::Duration pause = 0ms;
+    while (!stopping_) {
+        if (!link.connected()) {
+            co_await links_.reconnect(link);
+            if (stopping_) break;
+            ++link.connects;
+        }
+        const base::Time began = base::Clock::now();
+        const base::Result<> joined = co_await join(link);
+        if (joined) {
+            co_await watch(link);
+        } else {
+            link.disconnect(base::describe(joined.error()));
+        }
+        if (stopping_) break;
+        if (!link.connected()) note_reachability(link.last_error);
+        // A link that fails at once, again and again, is retried more slowly.
+        if (base::Clock::now() - began > 1s) pause = 0ms;
+        if (link.refused) pause = 5s;
+        if (pause > 0ms) co_await link.changed.wait_for(pause);
+        pause = std::clamp<base::Duration>(pause * 2, 2ms, 250ms);
+    }
+}
+
+// Returns when the link is no longer usable, and makes it so if a call takes too long.
+base::Task<> Session::watch(Link& link) {
+    while (link.usable() && !stopping_) {
+        const base::Time now = base::Clock::now();
+        const base::Duration renewal = base::Duration(lease_) / 3;
+        const base::Duration patience =
+            config_.recovery == Recovery::hard ? std::max<base::Duration>(config_.timeo, 1s) : config_.timeo;
+        base::Time next = now + std::min(renewal, patience);
+        if (!link.outstanding.empty()) {
+            const base::Time due = link.outstanding.front().since + patience;
+            if (now >= due) {
+                link.disconnect("a call timed out");
+                break;
+            }
+            next = std::min(next, due);
+        }
+        if (now - std::min(link.last_reply, renewed_) >= renewal) {
+            if (link.outstanding.empty()) tasks_.spawn(renew(link));
+        } else {
+            next = std::min(next, std::min(link.last_reply, renewed_) + renewal);
+        }
+        const base::Duration left = next - now;
+        co_await link.changed.wait_for(left);
+    }
+}
+
+// Makes a connected link part of the session, setting up a new one if there is none.
+base::Task<base::Result<>> Session::join(Link& link) {
+    while (!link.usable()) {
+        if (stopping_ || !link.connected()) co_return base::fail(ECONNRESET, link.last_error);
+        base::Result<> outcome;
+        if (has_session()) {
+            outcome = co_await bind(link);
+        } else if (link.trusted && !establishing_) {
+            outcome = co_await establish(link);
+        } else {
+            co_await changed_.wait_for(1s);
+        }
+        if (!outcome) co_return outcome;
+    }
+    co_return base::Result<>{};
+}
+
+base::Task<base::Result<>> Session::bind(Link& link) {
+    const std::shared_ptr<Channel> channel = channel_;
+    bool same_server = true;
+    if (!link.trusted) {  // session trunking: RFC 8881, section 2.10.5
+        const base::Result<Response> identity = co_await exchange_id(link);
+        if (!identity) co_return base::fail(identity);
+        same_server = identity->handshake->server == server_ && identity->handshake->client_id == client_id_;
+    }
+    if (same_server) {
+        Compound compound("BIND_CONN_TO_SESSION", Compound::Kind::alone);
+        compound.bind_conn_to_session(channel->id);
+        const base::Result<Response> response = co_await call_alone(link, compound);
+        if (response) {
+            channel->backchannel |= response->handshake->backchannel;
+            if (!channel->dead) admit(link);
+            co_return base::Result<>{};
+        }
+        if (!failed_with(response, Status::badsession) && !failed_with(response, Status::deadsession)) {
+            co_return base::fail(response);
+        }
+        if (link.trusted) lose(*channel, "the server has forgotten it");
+    }
+    if (channel->dead) co_return base::Result<>{};
+    const std::string why = fmt::format("{} is not the same server as {}", link.address, config_.server);
+    if (!std::exchange(link.refused, true)) base::log::warning("{}, so it is not used", why);
+    co_return base::fail(EXDEV, why);
+}
+
+base::Task<base::Result<Response>> Session::exchange_id(Link& link) {
+    Compound compound("EXCHANGE_ID", Compound::Kind::alone);
+    compound.exchange_id(verifier_, owner_);
+    co_return co_await call_alone(link, compound);
+}
+
+base::Task<base::Result<>> Session::establish(Link& link) {
+    const auto max_message = static_cast<uint32_t>(pool_.largest() - 4096);
+    const ChannelAttributes wanted{
+        0, max_message, max_message, kMaxResponseCached, kMaxOperations, SlotTable::kMaxSlots};
+    establishing_ = true;
+    base::Result<Response> response;
+    if (channel_ && client_id_) {
+        Compound compound("DESTROY_SESSION", Compound::Kind::alone);
+        compound.destroy_session(channel_->id);
+        response = co_await call_alone(link, compound);  // it is usually gone already
+    }
+    // The client id is tried first, since its state lives on if only the session was lost.
+    for (int round = 0; round < 2; ++round) {
+        if (!client_id_) {
+            response = co_await exchange_id(link);
+            if (!response) break;
+            client_id_ = response->handshake->client_id;
+            create_sequence_ = response->handshake->sequence;
+            server_ = response->handshake->server;
+            if (epoch_++ > 0) ++stats_.counters.state_recoveries;
+        }
+        Compound compound("CREATE_SESSION", Compound::Kind::alone);
+        compound.create_session(*client_id_, create_sequence_, wanted, kBackchannel);
+        response = co_await call_alone(link, compound);
+        if (response || response.error().status == 0) break;
+        client_id_.reset();
+    }
+    establishing_ = false;
+    changed_.notify_all();
+    if (!response) co_return base::fail(response);
+
+    ++create_sequence_;
+    const Handshake& result = *response->handshake;
+    if (result.fore.max_operations < kMinOperations) {
+        co_return base::fail(EPROTONOSUPPORT,
+                             fmt::format("{} allows {} operations in a COMPOUND, and {} are needed",
+                                         config_.server, result.fore.max_operations, kMinOperations));
+    }
+    limits_ = result.fore;
+    limits_.max_request = std::min(limits_.max_request, wanted.max_request);
+    limits_.max_response = std::min(limits_.max_response, wanted.max_response);
+    limits_.max_response_cached = std::min(limits_.max_response_cached, 2 * wanted.max_response_cached);
+    limits_.max_operations = std::min(limits_.max_operations, wanted.max_operations);
+    channel_ = std::make_shared<Channel>(
+        Channel{result.session, SlotTable(limits_.max_requests), result.backchannel});
+    established_ = renewed_ = response->sent;
+    callbacks_down_ = false;
+    admit(link);
+    tasks_.spawn(recover(channel_));
+    co_return base::Result<>{};
+}
+
+base::Task<> Session::recover(std::shared_ptr<Channel> channel) {
+    const base::Result<> outcome = co_await observer_.recover();
+    if (outcome) {
+        channel->recovered = true;
+        wake_all();
+    } else if (!channel->dead && !aborted_) {
+        co_await changed_.wait_for(1s);
+        lose(*channel, base::describe(outcome.error()));
+    }
+}
+
+// Sends an operation that stands outside the session. Its status becomes the result's.
+base::Task<base::Result<Response>> Session::call_alone(Link& link, Compound& compound) {
+    const base::Time deadline = base::Clock::now() + kHandshakePatience;
+    base::Timer timer;
+    timer.start(kHandshakePatience,
+                [&link] { link.disconnect("the server accepts connections but does not answer"); });
+    CallStats& stats = stats_.calls[compound.name()];
+    ++stats.calls;
+    compound.set_minor_version(minor_version_);
+    while (true) {
+        base::Result<Response> response = co_await transmit(link, compound, *machine_, stats);
+        if (!response && base::Clock::now() >= deadline) {
+            co_return base::fail(ETIMEDOUT,
+                                 fmt::format("{} accepts connections but does not answer: check that "
+                                             "an NFS server is on port {}",
+                                             config_.server, config_.port));
+        }
+        if (!response || response->status == Status::ok) co_return response;
+        if (response->status != Status::delay) co_return fail(response->status);
+        co_await base::sleep(20ms);
+    }
+}
+
+void Session::admit(Link& link) {
+    link.bound = true;
+    links_.prove(link);
+    note_reachability("");
+    wake_all();
+}
+
+void Session::lose(Channel& channel, std::string_view why) {
+    if (std::exchange(channel.dead, true)) return;
+    if (!stopping_)
+        base::log::info("the session with {} has ended ({}); setting up another", config_.server, why);
+    for (const auto& link : links_.all()) {
+        link->bound = false;
+        link->changed.notify_all();
+    }
+    wake_all();
+}
+
+// Logs once when the server goes, and once when it returns.
+void Session::note_reachability(std::string_view why) {
+    const bool reachable = links_.any_usable();
+    if (std::exchange(reachable_, reachable) == reachable || !mounted_) return;
+    if (reachable) {
+        base::log::warning("server {} is back", config_.server);
+    } else {
+        base::log::warning("server {} is not responding, still trying: {}", config_.server, why);
+    }
+}
+
+}  // namespace nfs
