@@ -67,9 +67,10 @@ TEST_F(Durability, AFullDiskIsReportedByCloseOrFsync) {
     for (const auto finish : {close, fsync}) {
         const int fd = open((small / "f").c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
         ASSERT_OK(fd);
-        EXPECT_EQ(write(fd, "delayed", 7), 7);
-        EXPECT_ERRNO(finish(fd), ENOSPC);
-        if (finish != close) close(fd);
+        // A client that has just met a full disk may report it sooner.
+        const bool delayed = write(fd, "delayed", 7) == 7;
+        EXPECT_ERRNO(delayed ? finish(fd) : -1, ENOSPC);
+        if (!delayed || finish != close) close(fd);
     }
     for (const int flag : {O_SYNC, O_DIRECT}) {
         const File file(small / "f", O_WRONLY | flag);

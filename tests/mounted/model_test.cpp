@@ -51,7 +51,8 @@ public:
             O_RDONLY,          O_RDONLY | O_DIRECT,        O_RDWR,
             O_RDWR | O_CREAT,  O_RDWR | O_CREAT,           O_RDWR | O_CREAT | O_EXCL,
             O_RDWR | O_APPEND, O_RDWR | O_CREAT | O_TRUNC, O_RDWR | O_SYNC};
-        const int flags = kFlags[below(std::size(kFlags))];
+        int flags = kFlags[below(std::size(kFlags))];
+        if (is_directory(reference_ / path)) flags &= ~O_DIRECT;
         std::string description = "open " + path.string() + " with " + std::to_string(flags);
         std::vector<Step> steps;
         for (size_t count = 1 + below(4); count > 0; --count) {
