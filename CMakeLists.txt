@@ -36,6 +36,10 @@ foreach(layer base xprt nfs fuse)
   add_subdirectory(${layer})
 endforeach()
 
+include(GNUInstallDirs)
+add_subdirectory(man)
+add_subdirectory(packaging)
+
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

@@ -18,7 +18,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # What the linker cannot see: fusermount3, and the drivers that libibverbs loads.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3 (>= 3.14), ibverbs-providers")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS rdma-core)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bash-completion, nfs4-acl-tools")
 include(CPack)
