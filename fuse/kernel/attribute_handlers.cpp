@@ -13,9 +13,17 @@ constexpr std::string_view kUserPrefix = "user.";
 constexpr std::string_view kNfsAcl = "system.nfs4_acl";
 constexpr std::string_view kPosixAcl = "system.posix_acl_access";
 
-base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id) {
+base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
     Request request(raw, id);
     const nfs::Caller caller = request.caller();
+    // Before it refuses to open a file, the kernel asks once more. Another client may just have allowed it.
+    nfs::Node& node = *request.node;
+    if (info == nullptr && node.is_regular() && caller.credentials->uid != 0 && request.fs.config.cto &&
+        request.fs.sharing == nfs::Sharing::kernel_checks &&
+        !request.fs.nodes.delegated(node, request.arrived) &&
+        request.server.callers.intent(caller.thread) != nfs::Intent::inspect) {
+        nfs::Nodes::expire(node);
+    }
     const base::Result<> known = co_await request.fs.metadata.stat(request.node, caller);
     if (!known) co_return request.fail(known.error());
     request.reply_attributes();
@@ -172,9 +180,7 @@ base::Task<> remove_xattr(fuse_req_t raw, fuse_ino_t id, std::string name) {
 }  // namespace
 
 void add_attribute_handlers(fuse_lowlevel_ops& operations) {
-    operations.getattr = [](fuse_req_t request, fuse_ino_t id, fuse_file_info*) {
-        start<get_attributes>(request, id);
-    };
+    operations.getattr = start<get_attributes>;
     operations.setattr = start<set_attributes>;
     operations.access = start<check_access>;
     operations.statfs = start<file_system_status>;

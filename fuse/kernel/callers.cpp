@@ -15,12 +15,12 @@ constexpr size_t kMaxThreads = 256;
 constexpr std::chrono::seconds kGroupsLifetime{1};
 
 nfs::Intent intent_of_open(unsigned long flags) {
-    if ((flags & O_CREAT) != 0) return nfs::Intent::unknown;
-    const bool plain_read = (flags & (O_ACCMODE | O_TRUNC | O_PATH | O_DIRECTORY | O_DIRECT)) == O_RDONLY;
+    if ((flags & (O_CREAT | O_ACCMODE)) != O_RDONLY) return nfs::Intent::unknown;
+    const bool plain_read = (flags & (O_TRUNC | O_PATH | O_DIRECTORY | O_DIRECT)) == 0;
     return plain_read ? nfs::Intent::read : nfs::Intent::inspect;
 }
 
-// None of these numbers is a call that makes a name in the 32-bit ABI either.
+// A 32-bit program shows other numbers. None of these is one that creates a name there.
 nfs::Intent intent_of(long number, unsigned long second_argument, unsigned long third_argument) {
     switch (number) {
         case SYS_openat: return intent_of_open(third_argument);

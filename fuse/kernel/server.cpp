@@ -156,7 +156,7 @@ void Server::track(Request& request) {
 
 void Server::interrupt_waits() {
     for (nfs::AutoUnlink& listed : requests_) {
- auto& request = static_cast<Request&>(listed);
+        auto& request = static_cast<Request&>(listed);
         request.interrupted = true;
         if (request.node->file_if_any() != nullptr) nfs::Locker::wake(*request.node);
     }
@@ -167,10 +167,9 @@ void Server::interrupt_waits() {
 void Server::free_the_dying() {
     constexpr size_t kMaxRemembered = 64;
     const base::Time now = base::Clock::now();
-    for (auto next = requests_.begin();
-         next != requests_.end();) {
- auto& request = static_cast<Request&>(*next++);
- if (now - request.arrived < kWatchdogInterval) break;
+    for (auto next = requests_.begin(); next != requests_.end();) {
+        auto& request = static_cast<Request&>(*next++);
+        if (now - request.arrived < kWatchdogInterval) break;
         const bool known = std::find(killed_.begin(), killed_.end(), request.thread) != killed_.end();
         if (request.thread == 0 || (!known && !Callers::dying(request.thread))) continue;
         if (!known) killed_.push_back(request.thread);

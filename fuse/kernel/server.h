@@ -66,7 +66,7 @@ private:
     std::unordered_map<uint64_t, std::unique_ptr<OpenFile>> files_;
     uint64_t last_file_id_ = 0;
     nfs::AutoList<nfs::AutoUnlink> requests_;  // oldest first
-    std::deque<pid_t> killed_;         // the latest threads that were let go
+    std::deque<pid_t> killed_;                 // the latest threads that were let go
     base::Timer watchdog_;
 };
 

@@ -129,8 +129,9 @@ base::Task<base::Result<std::unique_ptr<DirectoryHandle>>> Listings::open(NodePt
     const bool worth_relisting = first && first->eof && first->entries.size() <= kSmallDirectory &&
                                  first->with_attributes && now - first->as_of > fs_.config.acregmin;
     if (state.pages.contains(0) && !worth_relisting) {
-        if (fs_.config.cto) directory->access.clear();  // so that the server is asked, for attributes too
-        allowed = co_await fs_.nodes.check_access(*directory, caller.credentials, access::kRead);
+        if (fs_.config.cto || !fs_.nodes.allows(*directory, caller.credentials, access::kRead, now)) {
+            allowed = co_await fs_.nodes.ask_access(*directory, caller.credentials, access::kRead);
+        }
         if (!allowed) co_return base::fail(allowed);
         handle->unchanged = first && first == cached(*directory, 0);
     } else {

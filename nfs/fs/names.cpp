@@ -29,7 +29,9 @@ base::Duration Names::time_left(const Name& name, base::Time now) const {
         name.seen < parent.directory_if_any()->names_since) {
         return {};
     }
-    return std::max(std::max(name.seen, parent.fetched) + parent.lifetime - now, base::Duration{});
+    const bool renewable = name.seen >= parent.directory_if_any()->unsure_at;
+    const base::Time confirmed = renewable ? std::max(name.seen, parent.fetched) : name.seen;
+    return std::max(confirmed + parent.lifetime - now, base::Duration{});
 }
 
 base::Duration Names::lend(Name& name, base::Time now) {
@@ -120,6 +122,7 @@ void Names::invalidate(Node& directory) {
     Directory& state = directory.directory();
     const base::Time now = base::Clock::now();
     state.names_since = now;
+    state.misses = 0;  // a listing would not last either
     Listings::invalidate(directory);
     for (; !state.lent.empty(); state.lent.pop_front()) {
         if (state.lent.front().lent_until > now) fs_.kernel.invalidate_name(state.lent.front());

@@ -58,6 +58,7 @@ struct Directory {
     std::unordered_map<std::string, Name, TextHash, std::equal_to<>> names;
     List<Name, Lent> lent;   // names that the kernel holds, and has not been told to expire
     base::Time names_since;  // what was seen earlier may have been changed by another client
+    base::Time unsure_at;    // when such a change may last have hidden behind one of ours
     base::Time pages_since;  // likewise, by anyone
     std::unordered_map<uint64_t, std::shared_ptr<Page>> pages;  // by the cookie that they follow
 

@@ -160,6 +160,10 @@ bool Nodes::allows(const Node& node, const Credentials& credentials, uint32_t wa
 
 base::Task<base::Result<>> Nodes::check_access(Node& node, const Credentials& credentials, uint32_t wanted) {
     if (allows(node, credentials, wanted, base::Clock::now())) co_return base::Result<>{};
+    co_return co_await ask_access(node, credentials, wanted);
+}
+
+base::Task<base::Result<>> Nodes::ask_access(Node& node, const Credentials& credentials, uint32_t wanted) {
     Compound compound("ACCESS");
     compound.putfh(node.handle).getattr(fs_.attributes).access();
     const base::Result<Response> response = co_await fs_.call(node, compound, credentials);
@@ -194,11 +198,10 @@ void OwnChange::confirm(const ChangeInfo& info, const Attributes* after, base::T
     } else {
         Nodes::expire(node_);
     }
-    if (!info.atomic || info.before != expected_ || info.after != node_.stat.change) nodes_.invalidate(node_);
-    if (node_.is_directory()) {
-        ++node_.version;
-        Listings::invalidate(node_);
-    }
+    if (info.before != expected_ || info.after != node_.stat.change) nodes_.invalidate(node_);
+    if (!info.atomic) node_.directory().unsure_at = base::Clock::now();
+    ++node_.version;
+    Listings::invalidate(node_);
 }
 
 }  // namespace nfs

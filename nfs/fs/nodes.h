@@ -34,7 +34,9 @@ public:
     // Whether the server is known to allow all of `wanted`. A denial is never remembered.
     [[nodiscard]] bool allows(const Node& node, const Credentials& credentials, uint32_t wanted,
                               base::Time now) const;
-    // Asks the server unless allows(). Fails with EACCES.
+    // Asks the server, for the attributes too, and fails with EACCES unless it allows all of `wanted`.
+    base::Task<base::Result<>> ask_access(Node& node, const Credentials& credentials, uint32_t wanted);
+    // The same, unless allows().
     base::Task<base::Result<>> check_access(Node& node, const Credentials& credentials, uint32_t wanted);
 
     [[nodiscard]] size_t size() const { return table_.size(); }
@@ -61,7 +63,7 @@ public:
     [[nodiscard]] bool overlaps() const { return overlaps_; }
     // The change attribute just before the change.
     void began_at(uint64_t change);
-    // The outcome of a change that reports both sides of itself, and the attributes after it, if any came.
+    // The outcome of a change to a directory, and the attributes after it, if any came.
     void confirm(const ChangeInfo& info, const Attributes* after, base::Time sent);
 
 private:

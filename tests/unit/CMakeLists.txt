@@ -8,4 +8,5 @@ function(unit_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(nfs)
 add_subdirectory(fuse)

@@ -1,0 +1,99 @@
+#include <gtest/gtest.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+
+#include <numeric>
+#include <random>
+
+#include "nfs/fs/permissions.h"
+#include "nfs/state/held_state.h"
+
+namespace nfs {
+namespace {
+
+TEST(LockRanges, AgreeWithAByteByByteModel) {
+    constexpr uint64_t kBytes = 24;  // the last one stands for all that follow
+    std::mt19937 random(1);
+    LockRanges ranges;
+    std::array<LockType, kBytes> model{};
+    for (int step = 0; step < 20000; ++step) {
+        const uint64_t first = random() % kBytes;
+        const uint64_t last = first + random() % (kBytes - first);
+        const LockRange range{static_cast<LockType>(random() % 3), first,
+                              last == kBytes - 1 ? kToEndOfFile : last};
+        const auto span = std::span(model).subspan(first, last - first + 1);
+        ASSERT_EQ(ranges.overlaps(range), std::ranges::count(span, LockType::none) < std::ssize(span));
+        ranges.set(range);
+        std::ranges::fill(span, range.type);
+
+        std::array<LockType, kBytes> listed{};
+        for (const LockRange& held : ranges.list()) {
+            ASSERT_TRUE(held.first == 0 || listed[held.first - 1] != held.type) << "not merged";
+            for (uint64_t at = held.first; at <= std::min(held.last, kBytes - 1); ++at)
+                listed[at] = held.type;
+        }
+        ASSERT_EQ(listed, model) << "step " << step;
+    }
+}
+
+TEST(SlotTable, KeepsToTheServersLimitsAndLeavesRoomForSmallCalls) {
+    SlotTable slots(8);
+    uint32_t taken = 0;
+    while (slots.available(true)) EXPECT_EQ(slots.acquire(), taken++);
+    EXPECT_EQ(taken, 6U);
+    while (slots.available(false)) EXPECT_EQ(slots.acquire(), taken++);
+    EXPECT_EQ(taken, 8U);
+
+    slots.set_target(3);
+    slots.release(5);
+    EXPECT_FALSE(slots.available(false));
+    slots.release(2);
+    EXPECT_TRUE(slots.available(false));
+    EXPECT_EQ(slots.acquire(), 2U);
+    EXPECT_EQ(SlotTable(UINT32_MAX).size(), SlotTable::kMaxSlots);
+}
+
+TEST(Groups, ThoseThatMatterAreAmongTheSixteenSent) {
+    xprt::AuthSys auth{1, 1, std::vector<uint32_t>(40)};
+    std::iota(auth.groups.begin(), auth.groups.end(), 100);
+    const std::array<uint32_t, 2> wanted{139, 7};
+    const Credentials fitted = prefer_groups(std::make_shared<xprt::AuthSys>(auth), wanted);
+    EXPECT_EQ(fitted->groups.front(), 139U);
+    EXPECT_TRUE(std::ranges::is_permutation(fitted->groups, auth.groups));  // 7 was not made up
+}
+
+int bits_of(const std::string& acl, uint16_t tag, uint32_t id = ACL_UNDEFINED_ID) {
+    posix_acl_xattr_entry entry{};
+    for (size_t at = sizeof(posix_acl_xattr_header); at < acl.size(); at += sizeof entry) {
+        std::memcpy(&entry, acl.data() + at, sizeof entry);
+        if (le16toh(entry.e_tag) == tag && le32toh(entry.e_id) == id) return le16toh(entry.e_perm);
+    }
+    return -1;
+}
+
+TEST(PosixAcl, GrantsAndDenialsCarryOver) {
+    const std::vector<Ace> acl{{false, Ace::Who::user, Ace::kRead, 5},
+                               {true, Ace::Who::user, Ace::kRead | Ace::kWrite, 6},
+                               {true, Ace::Who::group, Ace::kExecute, 7},
+                               {true, Ace::Who::everyone, Ace::kRead}};
+    const std::string posix = to_posix_acl(acl, 0644);
+    EXPECT_EQ(bits_of(posix, ACL_USER, 5), 0);
+    EXPECT_EQ(bits_of(posix, ACL_USER, 6), ACL_READ | ACL_WRITE);
+    EXPECT_EQ(bits_of(posix, ACL_GROUP, 7), ACL_READ | ACL_EXECUTE);
+    EXPECT_EQ(bits_of(posix, ACL_MASK), 7);
+    EXPECT_EQ(bits_of(posix, ACL_OTHER), ACL_READ);
+}
+
+TEST(PosixAcl, WhatCannotBeExpressedDeniesMore) {
+    // The user may be in the denied group, and anyone may be the user whose name is unknown.
+    const std::vector<Ace> acl{{false, Ace::Who::group, Ace::kWrite, 7},
+                               {false, Ace::Who::user, Ace::kExecute, std::nullopt, "stranger@elsewhere"},
+                               {true, Ace::Who::user, Ace::kRead | Ace::kWrite, 6},
+                               {true, Ace::Who::everyone, Ace::kRead | Ace::kExecute}};
+    const std::string posix = to_posix_acl(acl, 0755);
+    EXPECT_EQ(bits_of(posix, ACL_USER, 6), ACL_READ);
+    EXPECT_EQ(bits_of(posix, ACL_OTHER), ACL_READ);
+}
+
+}  // namespace
+}  // namespace nfs
