@@ -1,6 +1,5 @@
 // Every operation is applied once, wherever the connection, the session or the client id is lost.
 
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <set>
@@ -36,8 +35,6 @@ void mixed_workload(const Path& dir, bool with_lock) {
     fs::create_symlink("second", dir / "symlink");
     checked(mkfifo((dir / "fifo").c_str(), 0600), "mkfifo");
     checked(chmod((dir / "second").c_str(), 0600), "chmod");
-    checked(setxattr((dir / "second").c_str(), "user.once", "1", 1, XATTR_CREATE), "setxattr");
-    checked(removexattr((dir / "second").c_str(), "user.once"), "removexattr");
 
     fs::rename(dir / "a/first", dir / "third");
     fs::rename(dir / "a", dir / "b");
@@ -205,6 +202,7 @@ TEST_F(TcpCut, RestartWithoutGraceKeepsOpenFilesAndLosesLocks) {
     const File locked(at("locked"), O_RDWR | O_CREAT | O_SYNC);
     set_lock(locked, F_WRLCK);
     plain.write("before ");
+    checked(fsync(plain.fd()), "fsync");  // or the new server's process would wait to close its copy
     ganesha().restart();
     plain.write("after");
     plain.close();

@@ -100,7 +100,8 @@ TEST_F(TcpOutage, HardWaitsAndLogsOnceEachWay) {
     const std::string log = daemon().output().substr(earlier);
     EXPECT_EQ(occurrences(log, "not responding"), 1U) << log;
     EXPECT_EQ(occurrences(log, "is back"), 1U) << log;
-    EXPECT_LE(occurrences(log, "\n"), 2U) << log;
+    // Beyond those, only the line that describes each new connection.
+    EXPECT_EQ(occurrences(log, "\n") - occurrences(log, "info: connected to"), 2U) << log;
 }
 
 TEST_F(TcpOutage, SoftGivesEio) {
@@ -236,8 +237,7 @@ TEST_F(TcpOutage, KilledDaemonLosesNothingClosedOrSyncedAndIsReplaced) {
     EXPECT_EQ(error_of([&] { std::ignore = list(mount_->path()); }), ENOTCONN);
 
     Process second(Command{program(), source(), mount_->path(), "-f", "-o", transport()});
-    ASSERT_TRUE(eventually([&] { return error_of([&] { std::ignore = list(mount_->path()); }) == 0; }))
-        << second.output();
+    ASSERT_TRUE(eventually([&] { return access(at("closed").c_str(), F_OK) == 0; })) << second.output();
     EXPECT_EQ(difference(read_file(at("closed")), data), "");
     checked(umount2(mount_->path().c_str(), MNT_DETACH), "umount");
     EXPECT_FALSE(mounted()) << "the dead mount was only covered";
