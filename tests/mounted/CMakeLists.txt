@@ -14,5 +14,9 @@ target_link_libraries(mounted_test PRIVATE mounted_support GTest::gtest)
 set_target_properties(mounted_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 lab_test(mounted_knfsd COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run knfsd ${PROJECT_BINARY_DIR} TIMEOUT 900)
-add_test(NAME mounted_ganesha COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ganesha ${PROJECT_BINARY_DIR})
-set_tests_properties(mounted_ganesha PROPERTIES LABELS ganesha PROCESSORS 2 TIMEOUT 900)
+
+# In two halves, each with its own server, since a test mostly keeps one core busy.
+set(on_ganesha ${CMAKE_CURRENT_SOURCE_DIR}/run ganesha ${PROJECT_BINARY_DIR})
+add_test(NAME mounted_ganesha COMMAND ${on_ganesha} --gtest_filter=-Model.*)
+add_test(NAME mounted_ganesha_model COMMAND ${on_ganesha} --gtest_filter=Model.*)
+set_tests_properties(mounted_ganesha mounted_ganesha_model PROPERTIES LABELS ganesha TIMEOUT 900)

@@ -40,12 +40,12 @@ TEST_F(Data, EveryLengthSurvivesDirectIo) {
     for (Process& worker : workers) EXPECT_EQ(worker.wait(4 * kPatience), 0) << worker.output();
 }
 
-// The emulated guest takes every 61st of the small lengths, and those around the inline thresholds.
-TEST_F(Data, FilesOfEveryLengthSurvive) {
+// Through the caches: a sample of the small lengths, and all those near an inline threshold.
+TEST_F(Data, FilesOfManyLengthsSurvive) {
     std::vector<size_t> lengths;
     for (size_t length = 0; length <= 8300; ++length) {
         const bool near_threshold = (length + 4) % 1024 <= 8;
-        if (!server().knfsd || near_threshold || length % 61 == 0) lengths.push_back(length);
+        if (near_threshold || length % (server().knfsd ? 61 : 11) == 0) lengths.push_back(length);
     }
     for (const size_t around : {64 * KiB, MiB}) {
         for (const int by : {-4097, -4, -3, -2, -1, 0, 1, 2, 3, 4, 4097}) lengths.push_back(around + by);

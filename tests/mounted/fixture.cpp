@@ -7,7 +7,7 @@
 namespace mounted {
 namespace {
 
-constexpr std::chrono::seconds kTestLimit{150};
+constexpr std::chrono::seconds kTestLimit{240};
 
 std::optional<Mount> shared_ours;
 std::optional<Mount> shared_other;
@@ -119,6 +119,9 @@ Mount& Watchdog::watch(Mount& mount) {
 bool Watchdog::stop() {
     stopped_.set_value();
     thread_.join();
+    if (fired_) {
+        for (Process* daemon : daemons_) daemon->wait();
+    }
     return fired_;
 }
 

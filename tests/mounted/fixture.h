@@ -66,7 +66,7 @@ public:
 
 private:
     std::mutex mutex_;
-    std::vector<const Process*> daemons_;
+    std::vector<Process*> daemons_;
     bool fired_ = false;
     std::promise<void> stopped_;
     std::thread thread_;

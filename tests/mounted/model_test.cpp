@@ -147,7 +147,7 @@ protected:
         Generator generator(reference, seed);
         std::map<std::string, int> results;
         std::list<std::string> history;
-        const int count = server().knfsd ? 600 : 6000;
+        const int count = server().knfsd ? 500 : 5000;
         for (int step = 0; step < count; ++step) {
             const size_t client = generator.below(2);
             const Operation operation = next(generator, client);

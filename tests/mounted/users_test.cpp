@@ -188,7 +188,7 @@ TEST_F(RootSquash, MakesRootNobody) {
     EXPECT_EQ(owners_of(disk / "f"), std::pair(kNobody, kNobody));
     as_user(alice, [&] { EXPECT_EQ(read_file(ours / "hers"), "secret"); });
     EXPECT_ERRNO(try_open(ours / "hers", O_RDONLY), EACCES);
-    EXPECT_ERRNO(chown((ours / "f").c_str(), 0, 0), EPERM);
+    EXPECT_ERRNO(chown((ours / "f").c_str(), bob.id, -1), EPERM);
 }
 
 // The kernel sends the pages of a mapping, and the final release, as root.

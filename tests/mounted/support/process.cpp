@@ -28,9 +28,9 @@ int execute(const Command& command) {
 
 bool eventually(const std::function<bool()>& condition, std::chrono::milliseconds limit) {
     const auto deadline = std::chrono::steady_clock::now() + limit;
-    while (!condition()) {
+    for (int pause = 2; !condition(); pause = std::min(pause + 2, 50)) {
         if (std::chrono::steady_clock::now() > deadline) return false;
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        std::this_thread::sleep_for(std::chrono::milliseconds(pause));
     }
     return true;
 }
