@@ -3,6 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 add_subdirectory(lab)
 add_subdirectory(unit)
+add_subdirectory(transport)
 add_subdirectory(mounted)
 add_subdirectory(bench)
 add_subdirectory(faults)
