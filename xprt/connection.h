@@ -120,6 +120,8 @@ public:
     [[nodiscard]] virtual ConnectionInfo info() const = 0;
 };
 
+// The kernel ties RDMA descriptors to the credentials that opened them: the thread must not change its
+// ids or capabilities after its first connect().
 // A failure's message is one line that says what to do. Its code is ENODEV (no RDMA device),
 // EHOSTUNREACH (no route through one), ECONNREFUSED, ETIMEDOUT, ENOMEM (memlock) or the system's own.
 base::Task<base::Result<std::shared_ptr<Connection>>> connect(const ConnectOptions& options, Pool& pool);

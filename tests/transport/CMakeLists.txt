@@ -8,4 +8,6 @@ foreach(function ibv_alloc_pd ibv_create_comp_channel ibv_create_cq ibv_query_de
   target_link_options(transport_test PRIVATE LINKER:--wrap=${function})
 endforeach()
 
-guest_test(transport_test OPTIONS --numa COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in-guest $<TARGET_FILE:transport_test>)
+guest_test(transport_test OPTIONS --numa
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in-guest $<TARGET_FILE:transport_test>)
+set_property(TEST transport_test APPEND PROPERTY LABELS transport)

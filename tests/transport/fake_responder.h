@@ -8,7 +8,7 @@
 
 namespace xprt::test {
 
-// The address of rxe0, which is on NUMA node 0.
+// The address of rxe0, on eth0.
 constexpr const char* kServerHost = "192.0.2.1";
 
 // An RPC-over-RDMA responder on plain verbs.

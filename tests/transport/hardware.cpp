@@ -1,10 +1,7 @@
 #include "tests/transport/hardware.h"
 
-#include <linux/capability.h>
 #include <numaif.h>
-#include <rdma/rdma_cma.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -27,14 +24,6 @@ void* page_of(const void* address) {
     return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) & ~uintptr_t{4095});
 }
 
-void set_ipc_lock(bool held) {
-    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-    std::array<__user_cap_data_struct, 2> sets{};
-    syscall(SYS_capget, &header, sets.data());
-    sets[0].effective = sets[0].permitted & ~(held ? 0 : 1U << CAP_IPC_LOCK);
-    syscall(SYS_capset, &header, sets.data());
-}
-
 }  // namespace
 
 Holdings Holdings::now() {
@@ -50,10 +39,21 @@ Holdings Holdings::now() {
     return held;
 }
 
+std::ostream& operator<<(std::ostream& out, const Holdings& held) {
+    return out << held.pinned_kib << " KiB pinned, " << held.descriptors << " descriptors, " << held.queues
+               << " queues";
+}
+
 int numa_node_of(const void* address) {
     void* page = page_of(address);
     int node = -1;
     move_pages(0, 1, &page, nullptr, &node, 0);
+    return node;
+}
+
+int numa_node_of_netdev(const std::string& name) {
+    int node = -1;
+    std::ifstream("/sys/class/net/" + name + "/device/../numa_node") >> node;
     return node;
 }
 
@@ -72,13 +72,11 @@ std::string shell(const std::string& command) {
 
 MemlockLimit::MemlockLimit(rlim_t bytes) {
     getrlimit(RLIMIT_MEMLOCK, &before_);
-    const rlimit limit{bytes, bytes};
+    const rlimit limit{bytes, before_.rlim_max};
     setrlimit(RLIMIT_MEMLOCK, &limit);
-    set_ipc_lock(false);
 }
 
 MemlockLimit::~MemlockLimit() {
-    set_ipc_lock(true);
     setrlimit(RLIMIT_MEMLOCK, &before_);
 }
 
@@ -103,7 +101,8 @@ WRAP(ibv_query_device, (ibv_context* c, ibv_device_attr* a), (c, a), ENOMEM,
 WRAP(ibv_query_qp, (ibv_qp* q, ibv_qp_attr* a, int m, ibv_qp_init_attr* i), (q, a, m, i), ENOMEM, {})
 WRAP(ibv_reg_mr, (ibv_pd* p, void* a, size_t n, int f), (p, a, n, f), nullptr, ++hardware.registrations)
 WRAP(mmap, (void* a, size_t n, int p, int f, int d, off_t o), (a, n, p, f, d, o), MAP_FAILED, ++hardware.mappings)
-WRAP(rdma_connect, (rdma_cm_id* i, rdma_conn_param* p), (i, p), -1, hardware.queue_pair = i->qp)
+WRAP(rdma_connect, (rdma_cm_id* i, rdma_conn_param* p), (i, p), -1,
+     { hardware.queue_pair = i->qp; hardware.asked = *p; })
 WRAP(rdma_create_event_channel, (), (), nullptr, {})
 WRAP(rdma_create_id, (rdma_event_channel* c, rdma_cm_id** i, void* u, rdma_port_space s), (c, i, u, s), -1, {})
 WRAP(rdma_create_qp, (rdma_cm_id* i, ibv_pd* p, ibv_qp_init_attr* a), (i, p, a), -1, {})

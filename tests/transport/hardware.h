@@ -1,6 +1,6 @@
 #pragma once
 
-#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <sys/resource.h>
 
 #include <functional>
@@ -14,8 +14,10 @@ struct Hardware {
     int fail_in = 0;  // if positive, counts allocations down, and the one that reaches zero fails
     std::function<void(ibv_device_attr&)> adjust_limits;
     int registrations = 0;
-    int mappings = 0;              // made and not yet unmapped
-    ibv_qp* queue_pair = nullptr;  // of the latest attempt to connect
+    int mappings = 0;  // made and not yet unmapped
+    // Of the latest attempt to connect:
+    ibv_qp* queue_pair = nullptr;
+    rdma_conn_param asked{};
 };
 extern Hardware hardware;
 
@@ -28,13 +30,15 @@ struct Holdings {
     static Holdings now();
     bool operator==(const Holdings&) const = default;
 };
+std::ostream& operator<<(std::ostream& out, const Holdings& held);
 
 [[nodiscard]] int numa_node_of(const void* address);
+[[nodiscard]] int numa_node_of_netdev(const std::string& name);
 [[nodiscard]] bool is_mapped(const void* address);
 // The output of a shell command, which must succeed.
 std::string shell(const std::string& command);
 
-// While it lives, the process is held to a memlock limit like an ordinary user's.
+// Lowers the memlock limit while it lives.
 class MemlockLimit {
 public:
     explicit MemlockLimit(rlim_t bytes);

@@ -12,7 +12,7 @@
 namespace xprt::test {
 namespace {
 
-// The address of eth1, which is on NUMA node 1.
+// The address of eth1, which is on the other NUMA node.
 constexpr const char* kSecondHost = "198.51.100.1";
 constexpr uint16_t kNfsRdmaPort = 20049;
 
@@ -90,10 +90,13 @@ TEST_F(Knfsd, WritesAndReadsEverySortOfLength) {
 
 TEST_F(Knfsd, TakesALongCallAndReturnsErrChunk) {
     connect();
-    std::string operations = xdr("", 0, 41, 24);
-    for (int i = 0; i < 20; ++i) operations += xdr(17, 1, 0x10, pattern(300), 24);  // NVERIFY, PUTROOTFH
-    const auto reply = loop.run(connection->call({1, nullptr, bytes(operations), {}, {}, 1000}));
-    EXPECT_TRUE(reply);
+    std::string operations = xdr("", 0, 49);
+    const std::string name(255, 'n');
+    std::ofstream{"/srv/export/" + name};
+    for (int i = 0; i < 24; ++i) operations += xdr(24, 15, name);  // PUTROOTFH, LOOKUP
+    operations += xdr(24);
+    const Reply reply = run({.max_results = 1000}, operations);
+    EXPECT_TRUE(text(reply.results.bytes()).starts_with(xdr(0, "", 49)));
 
     write(in_pool(pattern(65536)));
     const std::string head = compound(25) + xdr(65536);
@@ -137,7 +140,7 @@ TEST_F(Knfsd, ARepOutlivesItsConnectionOnlyWhileItsReplyIsHeld) {
     ASSERT_EQ(ibv_modify_qp(hardware.queue_pair, &attributes, IBV_QP_STATE), 0);
     until([&] { return !losses.empty(); });
 
-    EXPECT_TRUE(Holdings::now() == before);
+    ASSERT_EQ(Holdings::now(), before);
     EXPECT_EQ(shell(fmt::format("for kind in qp cq mr; do rdma resource show $kind pid {}; done", getpid())),
               "");
     EXPECT_EQ(hardware.mappings, 1);
@@ -155,7 +158,7 @@ TEST_F(Knfsd, EveryFailedAllocationUnwindsCompletely) {
         if (hardware.fail_in > 0) break;
         ASSERT_FALSE(made) << step;
         EXPECT_EQ(made.error().code, ENOMEM) << step;
-        EXPECT_TRUE(Holdings::now() == before) << step;
+        ASSERT_EQ(Holdings::now(), before) << step;
         EXPECT_EQ(hardware.mappings, 0) << step;
     }
     EXPECT_GT(step, 30);
@@ -180,7 +183,6 @@ TEST_F(Knfsd, SaysHowToRaiseTheMemlockLimit) {
             EXPECT_NE(error.message.find("ulimit -l"), std::string::npos) << error.message;
         }
     }
-    EXPECT_EQ(fit_memlock({}, 4)->capacity, PoolLimits().capacity);
 }
 
 TEST_F(Knfsd, FourBusyConnectionsAndAFullPoolFitTheUsualMemlockLimit) {
@@ -237,14 +239,16 @@ protected:
 TEST_F(SecondDevice, RepsAndUnwrittenDataFollowTheConnectionToAnotherNode) {
     const auto ports = list_ports().value();
     ASSERT_EQ(ports.size(), 2);
+    ASSERT_NE(numa_node_of_netdev("eth0"), numa_node_of_netdev("eth1"));
     const PortInfo& port = ports[ports[0].device == "rxe1" ? 0 : 1];
     EXPECT_EQ(std::tuple(port.netdev, port.numa_node, port.mtu, port.active),
-              std::tuple("eth1", 1, 4096, true));
+              std::tuple("eth1", numa_node_of_netdev("eth1"), 4096, true));
 
     connect();
     const Buffer unwritten = in_pool(pattern(kMiB));
-    for (const int node : {0, 1}) {
-        connect_to(node == 0 ? kServerHost : kSecondHost);
+    for (const auto& [host, netdev] : {std::pair(kServerHost, "eth0"), {kSecondHost, "eth1"}}) {
+        const int node = numa_node_of_netdev(netdev);
+        connect_to(host);
         EXPECT_EQ(connection->info().numa_node, node);
         write(unwritten);
         for (int i = 0; i < 8; ++i) EXPECT_EQ(numa_node_of(ping().results.data()), node);

@@ -25,6 +25,11 @@ TEST(BeforeAnyDevice, SaysThatThereIsNone) {
     EXPECT_EQ(list_ports().error().code, ENODEV);
 }
 
+TEST(BeforeAnyDevice, RootIsExemptFromTheMemlockLimit) {
+    const MemlockLimit limit(0);
+    EXPECT_EQ(fit_memlock({}, 4).value().capacity, PoolLimits().capacity);
+}
+
 TEST_F(Wire, ChoosesChunksByEachMessagesSize) {
     connect();
     round_trip({.payload = pattern(1000), .max_data = 1000});
@@ -183,6 +188,17 @@ TEST_F(Wire, ReadDepthsComeFromTheDeviceAndThePeer) {
     EXPECT_EQ(connection->info().initiator_depth, 2);
 }
 
+TEST_F(Wire, ReadDepthsAreLimitedByTheirFieldsWidth) {
+    hardware.adjust_limits = [](ibv_device_attr& limits) {
+        limits.max_qp_rd_atom = 256;
+        limits.max_qp_init_rd_atom = 1024;
+    };
+    // The real device allows less, so only the request matters.
+    static_cast<void>(try_connect());
+    EXPECT_EQ(hardware.asked.responder_resources, 255);
+    EXPECT_EQ(hardware.asked.initiator_depth, 255);
+}
+
 TEST_F(Wire, KeepsWithinASmallDevicesLimits) {
     hardware.adjust_limits = [](ibv_device_attr& limits) {
         limits.max_sge = 1;
@@ -199,11 +215,11 @@ TEST_F(Wire, LogsItsAttributesInOneLine) {
     testing::internal::CaptureStderr();
     connect();
     const std::string log = testing::internal::GetCapturedStderr();
-    EXPECT_TRUE(
-        log.ends_with(options.remote.to_string() +
-                      " over RDMA: device rxe0, NUMA node 0, responder resources 16, initiator depth 16, "
-                      "inline send 4096, inline receive 4096\n"))
-        << log;
+    const std::string line = fmt::format(
+        "connected to {} over RDMA: device rxe0, NUMA node {}, responder resources 16, initiator depth 16, "
+        "inline send 4096, inline receive 4096\n",
+        options.remote.to_string(), numa_node_of_netdev("eth0"));
+    EXPECT_TRUE(log.ends_with(line)) << log;
     EXPECT_EQ(std::ranges::count(log, '\n'), 1);
 }
 

@@ -62,6 +62,7 @@ std::string Request::arguments() const {
 
 Fixture::Fixture(PoolLimits limits) : pool(limits) {
     base::log::set_level(base::log::Level::warning);
+    loop.run(base::sleep(0s));  // the loop opens its own descriptors now
     options.protocol = server->protocol();
     options.remote = server->address();
     options.reserved_port = false;
@@ -85,7 +86,7 @@ Address Fixture::address(const std::string& host, uint16_t port) {
 }
 
 void Fixture::until(const std::function<bool()>& condition) {
-    const base::Time deadline = base::Clock::now() + 60s;
+    const base::Time deadline = base::Clock::now() + 40s;
     for (server->pump(); !condition(); server->pump()) {
         if (base::Clock::now() > deadline) throw std::runtime_error("waited in vain");
         loop.run(base::sleep(200us));

@@ -73,7 +73,7 @@ struct Exchange {
 
 class Fixture : public testing::Test {
 protected:
-    explicit Fixture(PoolLimits limits = {});
+    explicit Fixture(PoolLimits limits = {16 * kMiB});
     ~Fixture() override;
 
     [[nodiscard]] Address address(const std::string& host, uint16_t port);

@@ -73,6 +73,8 @@ private:
 
 class Tcp : public Fixture {
 protected:
+    Tcp() : Fixture({64 * kMiB}) {}
+
     FakeTcpServer& fake = static_cast<FakeTcpServer&>(*server);
 };
 
