@@ -3,7 +3,8 @@ if(NOT FUZZ)
   return()
 endif()
 
-set(instrumentation -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+# clang 14 cannot assemble its function check in a coroutine.
+set(instrumentation -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=function -fno-sanitize-recover=all)
 target_compile_options(xprt PUBLIC ${instrumentation})
 target_link_options(xprt PUBLIC ${instrumentation})
 
@@ -18,5 +19,7 @@ function(fuzzer name library)
   set_tests_properties(${name}_fuzzer PROPERTIES LABELS fuzz TIMEOUT 300)
 endfunction()
 
+fuzzer(nfs_callback nfs_proto)
+fuzzer(nfs_response nfs_proto)
 fuzzer(rdma_reply xprt)
 fuzzer(tcp_stream xprt)

@@ -21,10 +21,10 @@ class Knfsd : public Fixture {
 protected:
     explicit Knfsd(PoolLimits limits = {}) : Fixture(limits) {
         options.remote = address(kServerHost, kNfsRdmaPort);
+        hardware = {};
         std::ofstream{kPath};
         std::filesystem::permissions(kPath, std::filesystem::perms::all);
     }
-    ~Knfsd() override { hardware = {}; }
 
     // PUTROOTFH, LOOKUP and a READ or WRITE with the anonymous stateid.
     static std::string compound(uint32_t operation, const std::string& tag = {}) {
@@ -161,6 +161,7 @@ TEST_F(Knfsd, EveryFailedAllocationUnwindsCompletely) {
         ASSERT_EQ(Holdings::now(), before) << step;
         EXPECT_EQ(hardware.mappings, 0) << step;
     }
+    hardware.fail_in = 0;
     EXPECT_GT(step, 30);
 }
 
