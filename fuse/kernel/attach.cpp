@@ -84,11 +84,16 @@ fuse_session* new_session(Server& server) {
     return session;
 }
 
-// INIT can only lower the kernel's read-ahead. Only root may raise it, and others get by on the daemon's.
-void tune_page_cache(const MountSpec& spec) {
+// Of whatever is uppermost on the mount point. It sends no request.
+dev_t device_at(const std::string& mountpoint) {
     struct statx mount {};
-    if (statx(AT_FDCWD, spec.mountpoint.c_str(), AT_STATX_DONT_SYNC, 0, &mount) != 0) return;
-    const std::string folder = fmt::format("/sys/class/bdi/{}:{}/", mount.stx_dev_major, mount.stx_dev_minor);
+    statx(AT_FDCWD, mountpoint.c_str(), AT_STATX_DONT_SYNC, 0, &mount);
+    return makedev(mount.stx_dev_major, mount.stx_dev_minor);
+}
+
+// INIT can only lower the kernel's read-ahead. Only root may raise it, and others get by on the daemon's.
+void tune_page_cache(dev_t device) {
+    const std::string folder = fmt::format("/sys/class/bdi/{}:{}/", major(device), minor(device));
     std::ofstream(folder + "read_ahead_kb") << kMaxRequest / 1024;
     std::ofstream(folder + "max_ratio") << 20;  // of dirty pages, for shared mappings
 }
@@ -108,6 +113,7 @@ base::Task<base::Result<>> attach(Server& server) {
         co_return base::fail(EPERM,
                              fmt::format("cannot mount on {}: {}", base::printable(spec.mountpoint), why));
     }
+    server.device = device_at(spec.mountpoint);
     fuse_custom_io io{};
     io.writev = write_reply;
     io.read = [](int fd, void* buffer, size_t size, void*) { return read(fd, buffer, size); };
@@ -119,14 +125,15 @@ base::Task<base::Result<>> attach(Server& server) {
     server.channel = std::make_unique<Channel>(server.session, server.fs.pool, copiers, spec.copy_threads);
     while (!server.initialised && !server.channel->gone()) co_await server.channel->changed.wait();
     if (!server.initialised) co_return base::fail(EIO, "the kernel ended the FUSE connection while mounting");
-    tune_page_cache(spec);
+    tune_page_cache(server.device);
     co_return base::Result<>{};
 }
 
 void detach(Server& server) {
     server.channel = nullptr;
     if (server.session == nullptr) return;
-    fuse_session_unmount(server.session);
+    // After a lazy unmount, the path may lead to another mount.
+    if (device_at(server.spec.mountpoint) == server.device) fuse_session_unmount(server.session);
     fuse_session_destroy(std::exchange(server.session, nullptr));
 }
 

@@ -53,6 +53,7 @@ public:
     Callers callers;
     std::optional<base::Workers> copiers;
     fuse_session* session = nullptr;
+    dev_t device = 0;
     std::unique_ptr<Channel> channel;
     base::TaskGroup handlers;
     bool initialised = false;  // INIT has been answered

@@ -27,7 +27,7 @@ base::Task<base::Result<Response>> Metadata::modify(NodePtr node, Credentials cr
                                                     const std::function<void(Compound&)>& add) {
     // Writes that had to be sent again afterwards would undo the change, or be refused because of it.
     co_await fs_.writer.flush(node);
-    if (node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation, true);
+    if (node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation);
     OwnChange change(fs_.nodes, *node);
     Compound compound(name);
     compound.putfh(node->handle).getattr({Attr::change});

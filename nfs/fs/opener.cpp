@@ -117,7 +117,7 @@ base::Task<base::Result<Opener::Attempt>> Opener::send_open(NodePtr node, Creden
                                                             OpenMode mode, Route route) {
     File& file = node->file();
     if (route != Route::ahead) ++fs_.stats.counters.open_misses;
-    if (mode.share_access != share::kRead) fs_.client.give_back(file.delegation, true);
+    if (mode.share_access != share::kRead) fs_.client.give_back(file.delegation);
     const uint64_t size = node->stat.size;
     const bool cached = node->kernel.pages_version == node->version || !file.blocks.empty();
     const bool with_data = mode.share_access == share::kRead && !mode.direct && !cached && size > 0 &&

@@ -197,7 +197,7 @@ base::Task<base::Result<Name*>> Tree::make(Node& directory, std::string_view tex
 
 base::Task<base::Result<Name*>> Tree::link(NodePtr node, Node& directory, std::string_view text,
                                            const Caller& caller) {
-    if (node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation, true);
+    if (node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation);
     co_await fs_.writer.drain(node);
     const Credentials credentials = fs_.fit_groups(caller.credentials, directory);
     while (true) {
@@ -299,7 +299,7 @@ base::Task<> Tree::prepare_to_lose_name(NodePtr node) {
     if (!node) co_return;
     if (node->is_directory()) co_await await_unhiding(node);
     if (node->file_if_any() == nullptr) co_return;
-    fs_.client.give_back(node->file().delegation, true);
+    fs_.client.give_back(node->file().delegation);
     if (node->file().handles.empty()) co_await fs_.writer.flush(node);
 }
 
@@ -330,7 +330,7 @@ base::Task<base::Result<>> Tree::rename(Node& from, std::string_view from_text, 
     const NodePtr node = cached_node(from, from_text);
     const NodePtr replaced = cached_node(to, to_text);
     if (is_hidden_as(node, from_text) || is_hidden_as(replaced, to_text)) co_return base::fail(EBUSY);
-    if (node && node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation, true);
+    if (node && node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation);
     // Whoever finds the file under its new name should find what was written to it.
     if (node) co_await fs_.writer.drain(node);
     co_await prepare_to_lose_name(replaced);
@@ -370,7 +370,7 @@ base::Task<> Tree::unhide(NodePtr node, NodePtr directory) {
         const Caller caller{file.hidden_by};
         const std::string text = file.hidden_as;
         co_await fs_.writer.flush(node);
-        fs_.client.give_back(file.delegation, true);
+        fs_.client.give_back(file.delegation);
         // A listing may have shown the name to the kernel.
         const Name* name = Names::find(*directory, text);
         if (name != nullptr && name->lent_until > base::Clock::now()) fs_.kernel.invalidate_name(*name);

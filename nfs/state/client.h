@@ -54,7 +54,6 @@ public:
     }
     void touch(Delegation& delegation, base::Time now);
     void give_back(const std::shared_ptr<Delegation>& delegation, bool at_once = false);
-    void flush_releases() { releaser_.flush(); }
 
     // locks.cpp. A conflict is EAGAIN. `wait` asks the server to say when it has gone.
     base::Task<base::Result<>> lock(std::shared_ptr<Lock> lock, LockRange range, bool wait);

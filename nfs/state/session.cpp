@@ -62,6 +62,13 @@ base::Task<base::Result<Response>> Session::call(Compound& compound, const xprt:
     base::Result<Response> response = co_await send(request);
     if (!response && response.error().code == kStateUnusable) co_return response;
 
+    account(compound, auth, response, started);
+    co_return response;
+}
+
+void Session::account(const Compound& compound, const xprt::AuthSys& auth,
+                      const base::Result<Response>& response, base::Time started) {
+    CallStats& stats = stats_.calls[compound.name()];
     const base::Duration total = base::Clock::now() - started;
     ++stats.calls;
     stats.total += total;
@@ -73,7 +80,6 @@ base::Task<base::Result<Response>> Session::call(Compound& compound, const xprt:
                          response ? name_of(response->status) : base::describe(response.error()),
                          total / 1us);
     }
-    co_return response;
 }
 
 // Sends the request in a slot of the current session, and in the next session if this one ends first.
@@ -272,11 +278,10 @@ base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slo
 // Renews the lease, and keeps the server from closing the link's connection as idle.
 base::Task<> Session::renew(Link& link) {
     Compound compound("SEQUENCE");
-    CallStats& stats = stats_.calls[compound.name()];
-    Request request{compound, *machine_, Purpose::recovery, stats, kNever, &link};
-    ++stats.calls;
+    Request request{compound, *machine_, Purpose::recovery, stats_.calls[compound.name()], kNever, &link};
+    const base::Time started = base::Clock::now();
     const base::Result<Response> response = co_await send(request);
-    if (!response) ++stats.errors;
+    account(compound, *machine_, response, started);
 }
 
 void Session::note_flags(uint32_t flags, Link& link) {

@@ -75,6 +75,8 @@ private:
                                                 const xprt::AuthSys& auth, CallStats& stats);
     base::Task<> retire_slot(std::shared_ptr<Channel> channel, uint32_t slot);
     base::Task<> renew(Link& link);
+    void account(const Compound& compound, const xprt::AuthSys& auth, const base::Result<Response>& response,
+                 base::Time started);
     void release_slot(Channel& channel, uint32_t slot);
     void note_flags(uint32_t flags, Link& link);
     void wake_all();

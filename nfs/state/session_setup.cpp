@@ -266,10 +266,11 @@ base::Task<base::Result<Response>> Session::call_alone(Link& link, Compound& com
     timer.start(kHandshakePatience,
                 [&link] { link.disconnect("the server accepts connections but does not answer"); });
     CallStats& stats = stats_.calls[compound.name()];
-    ++stats.calls;
     compound.set_minor_version(minor_version_);
     while (true) {
+        const base::Time started = base::Clock::now();
         base::Result<Response> response = co_await transmit(link, compound, *machine_, stats);
+        account(compound, *machine_, response, started);
         if (!response && base::Clock::now() >= deadline) {
             co_return base::fail(ETIMEDOUT,
                                  fmt::format("{} accepts connections but does not answer: check that "
