@@ -36,7 +36,9 @@ public:
     Exit run() {
         mount_with_retries();
         try {
-            open_control_socket();
+            const MountEntry entry = require_mount(options_.spec.mountpoint);
+            open_control_socket(entry);
+            add_to_utab(entry);
         } catch (const Failure&) {
             mount_->stop();
             static_cast<void>(loop_.run(mount_->run()));
@@ -52,6 +54,8 @@ public:
         if (!served) base::log::error("{}: {}", name(), error);
         serving_ = false;
         mount_.reset();
+        // Otherwise umount(8) has removed the row, and one that is there now is another mount's.
+        if (stop_wanted_ && !find_mount(options_.spec.mountpoint)) remove_from_utab(options_.spec.mountpoint);
         control_->bid_farewell(error);
         return served ? Exit::success : Exit::failure;
     }
@@ -75,6 +79,10 @@ private:
         const int error = stat(mountpoint.c_str(), &status) < 0 ? errno
                           : S_ISDIR(status.st_mode)             ? 0
                                                                 : ENOTDIR;
+        if (error == 0 && geteuid() != 0 && access(mountpoint.c_str(), W_OK) < 0) {
+            return base::fail(EACCES, fmt::format("mount point {}: an ordinary user needs write access to it",
+                                                  printable(mountpoint)));
+        }
         if (error == 0) return {};
         // With bg, nfs(5) waits for a mount point that another mount has yet to provide.
         return base::fail(error == ENOENT && options_.retry_in_background ? EAGAIN : error,
@@ -126,8 +134,7 @@ private:
         claim.emplace(key, [](std::string_view) { return "{}"; });
     }
 
-    void open_control_socket() {
-        const MountEntry entry = require_mount(options_.spec.mountpoint);
+    void open_control_socket(const MountEntry& entry) {
         control_.emplace(control_key(entry.device), [this](std::string_view request) {
             if (request == kAbandonRequest && !mount_->attached()) {
                 abandon_.start(kAbandonDelay, [this] {
@@ -140,10 +147,10 @@ private:
     }
 
     void on_stop_signal() {
+        stop_wanted_ = true;
         if (serving_) return mount_->stop();
         // An attempt cannot be cancelled. It only has to finish if it would leave a mount behind.
         if (!mount_ || !find_mount(options_.spec.mountpoint)) _exit(static_cast<int>(Exit::failure));
-        stop_wanted_ = true;
     }
 
     const Options& options_;

@@ -57,6 +57,13 @@ std::map<std::string, MountEntry> our_mounts() {
     return mounts;
 }
 
+// Adds a row, or removes the one for a mount point.
+void update_utab(libmnt_fs* row, const char* mountpoint) {
+    const std::unique_ptr<libmnt_update, decltype(&mnt_free_update)> update(mnt_new_update(),
+                                                                            mnt_free_update);
+    if (mnt_update_set_fs(update.get(), 0, mountpoint, row) == 0) mnt_update_table(update.get(), nullptr);
+}
+
 }  // namespace
 
 std::string resolve_path(const std::string& path) {
@@ -95,6 +102,19 @@ MountEntry require_mount(const std::string& path) {
     if (auto mount = find_mount(resolve_path(path))) return *mount;
     throw Failure(Exit::usage, "{} is not an rdma-fuse mount point; findmnt -t fuse.rdma-fuse lists them",
                   base::printable(path));
+}
+
+void add_to_utab(const MountEntry& mount) {
+    remove_from_utab(mount.mountpoint);  // a dead mount's
+    const std::unique_ptr<libmnt_fs, decltype(&mnt_unref_fs)> row(mnt_new_fs(), mnt_unref_fs);
+    mnt_fs_set_source(row.get(), mount.source.c_str());
+    mnt_fs_set_target(row.get(), mount.mountpoint.c_str());
+    mnt_fs_set_options(row.get(), "_netdev");
+    update_utab(row.get(), nullptr);
+}
+
+void remove_from_utab(const std::string& mountpoint) {
+    update_utab(nullptr, mountpoint.c_str());
 }
 
 Fstab read_fstab(const std::string& source) {

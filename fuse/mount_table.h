@@ -27,6 +27,11 @@ struct MountEntry {
 // The same for a path as a user gives it. Throws a Failure if there is none.
 [[nodiscard]] MountEntry require_mount(const std::string& path);
 
+// libmount's record of options, which only root can write. Without a row there, umount(8) sends the mount
+// a statfs, takes its type for plain "fuse" and runs no helper. The row has _netdev, for systemd.
+void add_to_utab(const MountEntry& mount);
+void remove_from_utab(const std::string& mountpoint);
+
 struct FstabEntry {
     std::string source;
     std::string mountpoint;

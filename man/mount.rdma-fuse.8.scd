@@ -39,7 +39,8 @@ They need write access to the mount point, and nobody else can use the mount.
 
 The helper returns once the daemon has written everything and ended its session
 with the server, and fails if data was lost. It does not wait while a bind mount
-or another namespace keeps the file system.
+or another namespace keeps the file system. For a bind mount, *umount*(8) runs
+the helper only if given *-c*.
 
 *-l*
 	Detach the mount and return at once. The daemon serves the files that are

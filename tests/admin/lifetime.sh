@@ -13,6 +13,20 @@ test_sigterm_writes_out_and_unmounts() {
     [[ $(<"$EXPORT/data/pending") == written ]]
     server_has_no_clients
     expect 0 'debug: .*WRITE' cat /run/log
+    expect 1 '^$' grep /data /run/mount/utab
+}
+
+test_an_old_daemon_leaves_its_successor_alone() {
+    rdma-fuse server:/data /data -o nconnect=1
+    local old file
+    old=$(daemon_of /data)
+    exec {file}>/data/held
+    umount -l /data
+    rdma-fuse server:/data /data -o nconnect=1
+    kill -TERM "$old"
+    eventually ended "$old"
+    expect 0 ready rdma-fuse status /data
+    umount /data
 }
 
 test_the_control_socket_serves_only_root_and_the_owner() {
@@ -22,7 +36,7 @@ test_the_control_socket_serves_only_root_and_the_owner() {
     name=$(grep -om 1 "rdma-fuse/$device/.*" /proc/net/unix)
     local socket="ABSTRACT-CONNECT:${name//:/\\:},type=5"
     expect 0 '"connections"' socat -t 20 - "$socket" < <(printf report)
-    [[ $(printf report | as_user socat -t 20 - "$socket" 2>/dev/null) == '' ]]
+    [[ $(printf report | as_user socat -t 20 - "$socket" 2>/dev/null || true) == '' ]]
     expect 1 'only root and the owner' as_user rdma-fuse status /data
 
     # Another user's socket, with a name that is tried first, is never asked.

@@ -21,7 +21,6 @@ test_a_line_in_fstab() {
     daemon=$(daemon_of /data)
     [[ $(<"/proc/$daemon/oom_score_adj") == -1000 ]]
     expect 0 "rdma-fuse\[$daemon\]: .*rxe0" cat "$SYSLOG"
-    expect 32 busy env -C /data umount /data
     expect 0 '^$' umount /data
     server_has_no_clients
     eventually ended "$daemon"
@@ -53,8 +52,20 @@ test_helper_flags() {
     mount --bind /data /mnt
     expect 0 '^$' umount /data
     expect 0 ready rdma-fuse status /mnt
-    umount /mnt
+    umount -c /mnt
     server_has_no_clients
+}
+
+# Left to itself, umount(8) would not find the helper for a mount that has no _netdev.
+test_umount_runs_the_helper_for_any_mount() {
+    rdma-fuse server:/data /data -o nconnect=1
+    expect 0 _netdev findmnt --mtab /data
+    expect 32 'fuser -vm /data' env -C /data umount /data
+    expect 0 'now read-only' env -C /data umount -r /data
+    expect 0 ' ro,nosuid,nodev' findmnt /data
+    umount /data
+    server_has_no_clients
+    expect 1 '^$' grep /data /run/mount/utab
 }
 
 test_remount() {
@@ -78,6 +89,7 @@ test_user_mounts() {
     install -d -o nobody /home/data
     fstab 'server:/data /home/data rdma-fuse user,noauto,_netdev'
     ulimit -l 65536
+    refused 32 'needs write access' as_user rdma-fuse server:/data /data
     as_user mount /home/data
     as_user touch /home/data/mine
     [[ $(stat -c %U "$EXPORT/data/mine") == nobody ]]
