@@ -84,9 +84,12 @@ TEST_F(Pair, PowerCutLosesUncommittedDataWhichIsSentAgain) {
     *stage = 2;
     EXPECT_TRUE(eventually([&] { return std::stoul(on_server("stat -c %s " + victim)) == kSize; }));
     EXPECT_EQ(counter("bytes_resent"), 0U);
+    // A dead machine's cable drops packets. QEMU would hold them, and with them their queue pairs.
+    shell("tc qdisc add dev eth0 root netem loss 100%");
     write_file("/out/power-cut", "");
     ASSERT_TRUE(eventually([] { return !std::filesystem::exists("/out/power-cut"); }));
     ASSERT_TRUE(eventually([] { return std::filesystem::exists("/out/server-up"); }, 180s));
+    shell("tc qdisc del dev eth0 root");
     await_end_of_grace();
     expect_resumption("the server's machine booted again, and its grace period ended");
     *stage = 3;
