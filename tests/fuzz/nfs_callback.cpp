@@ -1,4 +1,4 @@
-// The input is the arguments of a CB_COMPOUND.
+// The input is the arguments of a CB_COMPOUND, and then the operations that follow a valid CB_SEQUENCE.
 
 #include "nfs/proto/callback.h"
 #include "tests/fuzz/message.h"
@@ -19,13 +19,23 @@ class Target final : public CallbackTarget {
     }
 };
 
-}  // namespace
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-    xprt::Decoder arguments({data, size});
+void serve(xprt::Bytes bytes) {
+    const xprt::Buffer message = fuzz::copy_of(bytes);
+    xprt::Decoder arguments(message.bytes());
     xprt::Encoder results;
     Target target;
     // The smallest inline threshold must hold any answer.
     if (serve_callback(arguments, results, target)) fuzz::require(results.size() <= 1024 - 52);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+    constexpr uint32_t kCbSequence = 11;
+    serve({data, size});
+    xprt::Encoder framed;
+    framed("", 1U, 0U, 10U, kCbSequence, SequenceArguments{}, 0U);
+    framed.fixed(data, size);
+    serve(framed.bytes());
     return 0;
 }

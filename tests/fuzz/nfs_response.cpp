@@ -1,5 +1,5 @@
 // The input's first word chooses the operation that was sent, and how the rest is presented: as that
-// operation's result, or as the results of a whole COMPOUND.
+// operation's result, as attribute values behind their bitmap, or as the results of a whole COMPOUND.
 
 #include "nfs/proto/response.h"
 #include "tests/fuzz/message.h"
@@ -46,10 +46,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto [operation, framing, outcome, placed] = input.get<std::array<uint8_t, 4>>();
     const bool whole = framing % 4 == 3;
     Compound call("fuzz", whole ? Compound::Kind::in_session : Compound::Kind::alone);
-    add_operation(call, operation);
+    const bool attributes = framing % 4 == 2;
+    add_operation(call, attributes ? 2 : operation);
     xprt::Encoder results;
     const Status status = outcome % 8 == 7 ? Status::denied : Status::ok;
     if (!whole) results(status, "", 1U, call.operations().back(), status);
+    if (attributes) {
+        const auto mask = input.get<std::array<uint8_t, 12>>();
+        results(3U, mask, static_cast<uint32_t>(xprt::xdr_round_up(input.rest().size())));
+    }
     results.fixed(input.rest().data(), input.rest().size());
     xprt::Reply reply{fuzz::copy_of(results.bytes())};
     if (placed % 2 == 1) reply.placed = xprt::Buffer::on_heap(placed / 2);

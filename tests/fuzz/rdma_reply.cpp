@@ -1,4 +1,5 @@
 // The input is a Send from the server, and also what it has written into the chunks of the call.
+// It is tried as a bare RPC message too.
 
 #include "tests/fuzz/message.h"
 #include "xprt/rdma/chunks.h"
@@ -9,6 +10,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     rdma::Limits limits{.max_segment = 64};
     rdma::negotiate_inline(4096, message.bytes(), limits);
     fuzz::require(limits.inline_send >= 1024 && limits.inline_send <= 4096);
+
+    fuzz::handle_message({message});
 
     Decoder decoder(message.bytes());
     const auto header = rdma::Header::decode(decoder);
