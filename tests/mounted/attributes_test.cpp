@@ -151,6 +151,19 @@ TEST_F(KnfsdXattrs, FlagsAndErrors) {
     EXPECT_EQ(user_xattrs_of(disk), std::set<std::string>{});
 }
 
+TEST_F(KnfsdXattrs, RsyncCopiesThemWithLinksOwnersAndTimes) {
+    const TempDir source;
+    write_file(source.path() / "f", "data", 0440);
+    shell("cd " + source.path().string() +
+          "; setfattr -n user.a -v b f; chown 7:8 f; ln f hard; ln -s f soft");
+    const std::string from = source.path().string() + "/";
+    run({"rsync", "-aHX", from, ours / "copy"});
+    for (const Path& view : {disk, ours}) {
+        EXPECT_EQ(run({"rsync", "-aHX", "--checksum", "--dry-run", "--itemize-changes", from, view / "copy"}),
+                  "");
+    }
+}
+
 using GaneshaXattrs = Mounted;  // it has neither xattrs nor ACLs
 
 TEST_F(GaneshaXattrs, AreRefusedAsUnsupported) {

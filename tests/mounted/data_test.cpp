@@ -164,6 +164,16 @@ TEST_F(Data, ProgramsRun) {
     EXPECT_EQ(Process(Command{ours / "text"}).wait(), 127);
 }
 
+TEST_F(Data, GitClonesPacksAndChecks) {
+    const std::string script = R"(
+        git init -q origin; cp -r /usr/include/linux/can origin; cd origin; git add .
+        git -c user.name=test -c user.email=test@localhost commit -qm first
+        git clone -q . ../clone; cd ../clone; git gc -q; git fsck --strict; git diff --exit-code HEAD)";
+    shell("cd " + ours.string() + script, 4 * kPatience);
+    run({"git", "-C", disk / "clone", "fsck", "--strict"});
+    EXPECT_EQ(tree_difference(disk / "clone/can", "/usr/include/linux/can"), "");
+}
+
 TEST_F(Data, FallocateExtendsAndPunches) {
     File file(ours / "f", O_RDWR | O_CREAT);
     std::string data = pattern(64 * KiB);

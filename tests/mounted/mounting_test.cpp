@@ -74,10 +74,23 @@ TEST_F(Mounting, AMissingExportIsOneLineAndNoMount) {
     EXPECT_ERRNO(umount(point.path().c_str()), EINVAL);
 }
 
-using GaneshaMounting = Mounting;  // a second one offers only 4.1
+using GaneshaMounting = Mounting;  // a second one offers only 4.1, and names its owners
 
 TEST_F(GaneshaMounting, AnOlderServerGetsVersion41) {
     expect_version_41(mount("port=2050"));
+}
+
+TEST_F(GaneshaMounting, OwnersMayComeAsNames) {
+    constexpr uid_t kDaemon = 1;
+    constexpr gid_t kBin = 2;
+    write_file(disk / "f", "");
+    ASSERT_OK(chown((disk / "f").c_str(), kDaemon, kBin));
+    const Path file = mount("port=2050") / "f";
+    EXPECT_EQ(status_of(file).st_uid, kDaemon);
+    EXPECT_EQ(status_of(file).st_gid, kBin);
+    EXPECT_OK(chown(file.c_str(), 0, 0));
+    EXPECT_EQ(status_of(file).st_uid, 0);
+    EXPECT_EQ(status_of(disk / "f").st_uid, 0);
 }
 
 TEST_F(GaneshaMounting, ADemandedVersionIsNotLowered) {
