@@ -29,3 +29,8 @@ knfsd_up() {
     rpc.mountd -N 3
     nfsd_start
 }
+
+# Ends the grace period now. knfsd refuses if that is already over.
+end_grace() {
+    echo Y 2>/dev/null >/proc/fs/nfsd/v4_end_grace || [[ $(</proc/fs/nfsd/v4_end_grace) == Y ]]
+}
