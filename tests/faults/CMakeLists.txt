@@ -9,8 +9,9 @@ set_target_properties(faults_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SI
 
 # A suite's name says what it runs on. ./soak runs the suite Soak, which CTest leaves out.
 add_test(NAME faults_tcp
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/isolated $<TARGET_FILE:faults_test> --gtest_filter=Tcp*)
-set_tests_properties(faults_tcp PROPERTIES LABELS ganesha TIMEOUT 600)
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/sharded 9 ${CMAKE_CURRENT_SOURCE_DIR}/isolated
+                 $<TARGET_FILE:faults_test> --gtest_filter=Tcp*)
+set_tests_properties(faults_tcp PROPERTIES LABELS ganesha PROCESSORS 2 TIMEOUT 600)
 guest_test(faults_rdma OPTIONS --numa
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-knfsd $<TARGET_FILE:faults_test> --gtest_filter=Rdma*)
 lab_test(faults_pair COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pair ${CMAKE_CURRENT_BINARY_DIR}/out

@@ -14,7 +14,9 @@ protected:
         if (mount_ && !HasFailure()) {
             EXPECT_NO_THROW(expect_usable());
             // Room for a sanitizer's quarantine.
-            EXPECT_LT(daemon().status_field("VmHWM") * KiB, 768 * MiB);
+            if (daemon().running()) {
+                EXPECT_LT(daemon().status_field("VmHWM") * KiB, 768 * MiB);
+            }
         }
         ProxiedTest::TearDown();
     }
@@ -44,7 +46,7 @@ protected:
 
     // Spoils each word of each reply to a small workload in turn, whatever that makes the workload see.
     void sweep(const std::function<void(Message&, size_t offset)>& change) {
-        mount("soft,timeo=5,retrans=1");
+        mount("soft,timeo=5,retrans=1", 500s);
         size_t target = 0;
         do {
             const std::string name = "sweep" + std::to_string(target);

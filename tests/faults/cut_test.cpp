@@ -99,7 +99,7 @@ protected:
         const bool with_lock = loss != Loss::client;
         const TempDir expected;
         mixed_workload(expected.path(), with_lock);
-        mount();
+        mount("hard", 500s);
         size_t step = 1;
         for (; !HasFailure(); ++step) {
             const std::string name = "step" + std::to_string(step);

@@ -101,18 +101,25 @@ TEST_F(RdmaDevice, WorkLeavesAFailedPathAndReturns) {
     EXPECT_EQ(counter("state_recoveries"), 0U);
 }
 
-// The server's address stays on eth1 afterwards, which the other tests do not mind.
+// The server's address stays on the second NIC afterwards, which the other tests do not mind.
 TEST_F(RdmaDevice, MoveToAnotherNumaNodeUnderLoad) {
+    // The kernel names the NICs in the order in which it finds them.
+    const std::string nodes = shell("cat /sys/class/net/eth[01]/device/../numa_node");
+    ASSERT_TRUE(nodes == "0\n1\n" || nodes == "1\n0\n") << nodes;
+    const int first = nodes[0] == '0' ? 0 : 1;
+    const std::string old_device = "rxe" + std::to_string(first);
+    if (first != 0) move_to_nic(first, true);
+
     mount();
     start_load();
     ASSERT_TRUE(eventually([&] { return all_connected(); }));
-    expect_registered_memory_on("rxe0", 0);
-    move_to_nic(1, false);
+    expect_registered_memory_on(old_device, 0);
+    move_to_nic(1 - first, false);
     expect_resumption("the route moved to another device");
-    ASSERT_TRUE(eventually([&] { return all_connected() && connections_with("device", "rxe0") == 0; }))
+    ASSERT_TRUE(eventually([&] { return all_connected() && connections_with("device", old_device) == 0; }))
         << status();
     for (int i = 0; i < 3; ++i) load_->await_round();
-    expect_registered_memory_on("rxe1", 1);
+    expect_registered_memory_on("rxe" + std::to_string(1 - first), 1);
     finish_load();
 }
 

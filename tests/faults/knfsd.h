@@ -31,7 +31,7 @@ protected:
                std::chrono::seconds limit = 150s);
     static void restart_knfsd();
     static void await_end_of_grace();
-    // Moves the server's address between eth0 and eth1, whose NUMA nodes are 0 and 1, and its RDMA
+    // Moves the server's address between eth0 and eth1, which are on two NUMA nodes, and its RDMA
     // device with it. The old device is removed if `unplug`, and otherwise left without a link.
     static void move_to_nic(int to, bool unplug);
     // The daemon's objects of a kind that rdma-resource(8) knows, such as "qp".

@@ -35,8 +35,8 @@ std::string ProxiedTest::transport() const {
     return "proto=tcp,noresvport,port=" + std::to_string(proxy_.port());
 }
 
-void ProxiedTest::mount(const std::string& options) {
-    attach(source(), own_.path(), transport() + "," + options);
+void ProxiedTest::mount(const std::string& options, std::chrono::seconds limit) {
+    attach(source(), own_.path(), transport() + "," + options, limit);
 }
 
 void ProxiedTest::expect_usable() {

@@ -26,7 +26,7 @@ private:
 class ProxiedTest : public FaultTest {
 protected:
     static Ganesha& ganesha();
-    void mount(const std::string& options = "hard");
+    void mount(const std::string& options = "hard", std::chrono::seconds limit = 150s);
     [[nodiscard]] std::string source() const;
     [[nodiscard]] std::string transport() const;
     // Checks that new work succeeds and reaches the server's disk.
