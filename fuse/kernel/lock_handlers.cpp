@@ -51,9 +51,7 @@ base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::
         wanted.interrupted = &request.interrupted;
         fuse_req_interrupt_func(raw, interrupt, &request);
     }
-    const auto& handles = node.file().handles;
-    if (nfs::Locker::holds(node, wanted.owner) &&
-        std::any_of(handles.begin(), handles.end(), std::mem_fn(&nfs::Handle::writable))) {
+    if (nfs::Locker::holds(node, wanted.owner) && node.file().has_writer()) {
         co_await invalidator.drop_pages(node.kernel.id);  // for what is dirty in a shared mapping
     }
     base::Result<> outcome;

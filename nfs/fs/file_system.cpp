@@ -219,6 +219,13 @@ void FileSystem::delegation_recalled(const FileHandle& file) {
     if (const NodePtr node = nodes.find(file)) prefetcher.note_recalled(*node);
 }
 
+bool FileSystem::delegation_reclaimed(const std::shared_ptr<Delegation>& delegation, uint64_t change) {
+    const NodePtr node = nodes.find(delegation->file);
+    if (!node || node->stat.change != change || node->changing > 0 || node->file().has_writer()) return false;
+    node->file().delegation = delegation;
+    return true;
+}
+
 std::optional<CallbackTarget::Version> FileSystem::version_of(const FileHandle& file) {
     const NodePtr node = nodes.find(file);
     if (!node) return std::nullopt;

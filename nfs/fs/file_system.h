@@ -82,6 +82,7 @@ private:
     void lock_available(const FileHandle& file) override;
     void lock_lost(const FileHandle& file) override;
     void delegation_recalled(const FileHandle& file) override;
+    bool delegation_reclaimed(const std::shared_ptr<Delegation>& delegation, uint64_t change) override;
     void server_restarted() override { writer.hurry(); }
     std::optional<CallbackTarget::Version> version_of(const FileHandle& file) override;
 

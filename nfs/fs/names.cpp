@@ -170,9 +170,32 @@ base::Task<base::Result<Name*>> Names::lookup(Node& directory, std::string_view 
         co_return name;
     }
     ++fs_.stats.counters.lookup_misses;
+    take_back(directory, text);
     const base::Result<Name*> found = co_await ask(directory, text, caller, intent);
+    if (!found && found.error().code == ESTALE && intent == Intent::unknown) {
+        // The kernel walks a path again after ESTALE, except when it was looking up a name to create. If
+        // the name is absent, saying so lets the creation itself fail with ESTALE.
+        const bool absent = co_await absent_by_path(directory, text, caller);
+        if (absent) co_return base::fail(ENOENT);
+    }
     if (found && (*found)->node && intent != Intent::unknown) fs_.prefetcher.note_miss(directory, caller);
     co_return found;
+}
+
+// Whether the path that led to a directory, which has gone, now leads to no such name.
+base::Task<bool> Names::absent_by_path(Node& directory, std::string_view text, const Caller& caller) {
+    std::vector<std::string> path{std::string(text)};
+    const Node* top = &directory;
+    for (; top->name != nullptr && path.size() < kMaxDepth; top = top->parent())
+        path.emplace_back(top->name->text);
+    if (top != fs_.root.get()) co_return false;
+    for (NodePtr node = fs_.root; node; path.pop_back()) {
+        if (path.empty() || !node->is_directory()) co_return false;
+        const base::Result<Name*> name = co_await ask(*node, path.back(), caller, Intent::unknown);
+        if (!name) co_return false;
+        node = (*name)->node;
+    }
+    co_return true;
 }
 
 base::Task<base::Result<Name*>> Names::ask(Node& directory, std::string_view text, const Caller& caller,
@@ -213,7 +236,6 @@ base::Task<base::Result<Name*>> Names::ask(Node& directory, std::string_view tex
         Nodes::grant(directory, caller.credentials, speculate ? access::kLookup : response->allowed,
                      response->sent);
     }
-    take_back(directory, text);
     Name& name = record(directory, text, node, evidence);
     if (speculate && response->done(Op::open)) fs_.opener.keep_speculation(node, opening, *response, caller);
     co_return &name;

@@ -58,6 +58,7 @@ private:
     friend struct Name;
     [[nodiscard]] Name* cached(Node& directory, std::string_view text, const Caller& caller,
                                Intent intent) const;
+    base::Task<bool> absent_by_path(Node& directory, std::string_view text, const Caller& caller);
     void detach(Name& name);
     void unlist(Name& name);
 

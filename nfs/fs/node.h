@@ -112,6 +112,7 @@ struct File : Hook<Dirty> {
     enum class Prefetch : uint8_t { no, queued, fetching, held };
 
     explicit File(Node& of) : node(of) {}
+    [[nodiscard]] bool has_writer() const;
 
     Node& node;
     List<Handle, InFile> handles;

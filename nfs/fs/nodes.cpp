@@ -10,6 +10,10 @@ Node::~Node() {
     table.remove(*this);
 }
 
+bool File::has_writer() const {
+    return std::any_of(handles.begin(), handles.end(), std::mem_fn(&Handle::writable));
+}
+
 File& Node::file() {
     if (!file_) file_ = std::make_unique<File>(*this);
     return *file_;

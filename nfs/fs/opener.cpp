@@ -178,9 +178,7 @@ void Opener::absorb(Node& node, const Client::Opening& opening, const Response& 
         Nodes::expire(node);
     }
     File& file = node.file();
-    const bool own_writers =
-        std::any_of(file.handles.begin(), file.handles.end(), std::mem_fn(&Handle::writable));
-    if (own_writers || node.changing > 0) {
+    if (file.has_writer() || node.changing > 0) {
         fs_.client.give_back(opening.delegation);
     } else if (opening.delegation && opening.delegation != file.delegation) {
         fs_.client.give_back(std::exchange(file.delegation, opening.delegation));

@@ -166,7 +166,7 @@ Compound& Compound::open(const OpenArguments& arguments) {
     put(arguments.claim);
     switch (arguments.claim) {
         case OpenArguments::Claim::name: return put(arguments.name);
-        case OpenArguments::Claim::previous: return put(DelegationType::none);
+        case OpenArguments::Claim::previous: return put(arguments.held);
         case OpenArguments::Claim::delegation: return put(arguments.delegation);
         case OpenArguments::Claim::handle: break;
     }

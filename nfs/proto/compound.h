@@ -23,9 +23,10 @@ struct OpenArguments {
     Claim claim = Claim::handle;
     uint32_t share_access = share::kRead;
     uint64_t owner = 0;
-    std::string_view name;                  // Claim::name
-    const NewAttributes* create = nullptr;  // Claim::name. Creation is always GUARDED4.
-    Stateid delegation;                     // Claim::delegation
+    std::string_view name;                       // Claim::name
+    const NewAttributes* create = nullptr;       // Claim::name. Creation is always GUARDED4.
+    DelegationType held = DelegationType::none;  // Claim::previous
+    Stateid delegation;                          // Claim::delegation
 };
 
 struct NewObject {

@@ -12,6 +12,8 @@ public:
     virtual void lock_available(const FileHandle& file) = 0;
     virtual void lock_lost(const FileHandle& file) = 0;
     virtual void delegation_recalled(const FileHandle& file) = 0;
+    // False unless the file is known, and is as it was at that change attribute.
+    virtual bool delegation_reclaimed(const std::shared_ptr<Delegation>& delegation, uint64_t change) = 0;
     // The server may have lost what was not committed.
     virtual void server_restarted() = 0;
     [[nodiscard]] virtual std::optional<CallbackTarget::Version> version_of(const FileHandle& file) = 0;
@@ -79,6 +81,7 @@ private:
     void lose(Lock& lock);
     base::Task<> reclaim(std::shared_ptr<Open> open);
     base::Task<> reclaim(std::shared_ptr<Lock> lock);
+    base::Task<> reclaim(std::shared_ptr<Delegation> delegation);
     base::Task<base::Result<Response>> call_to_recover(Compound& compound, const xprt::AuthSys& auth);
     base::Task<> test_state();
 

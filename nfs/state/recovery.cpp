@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 namespace {
 
 constexpr size_t kParallelReclaims = 16;
+// The most recently used ones. Every call waits for recovery, and the next open can get another.
+constexpr size_t kMaxReclaimedDelegations = 256;
 
 template <class T>
 std::vector<std::shared_ptr<T>> good_ones(AutoList<T>& list) {
@@ -114,13 +116,36 @@ base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
     lock->epoch = epoch;
 }
 
+// `delegation` is the earlier server's. The file may have been changed there while nothing was served.
+base::Task<> Client::reclaim(std::shared_ptr<Delegation> delegation) {
+    Opening opening{std::make_shared<Open>(*this, delegation->credentials, share::kRead)};
+    opening.open->file = delegation->file;
+    OpenArguments arguments = open_arguments(*opening.open, true);
+    arguments.claim = OpenArguments::Claim::previous;
+    arguments.held = DelegationType::read;
+    Compound compound("OPEN");
+    compound.putfh(delegation->file).open(arguments).getattr({Attr::change});
+    const base::Result<Response> response =
+        co_await session_.call(compound, *delegation->credentials, Session::Purpose::recovery);
+    if (!response || !response->done(Op::open)) co_return;
+    adopt(opening, compound, *response);
+    const bool kept = opening.delegation && response->status == Status::ok &&
+                      observer_.delegation_reclaimed(opening.delegation, response->attributes[0].stat.change);
+    if (!kept) give_back(opening.delegation);
+}
+
 base::Task<base::Result<>> Client::recover() {
     const uint64_t epoch = session_.epoch();
     if (recovered_epoch_ == epoch) {
         callbacks_missed();
         co_return base::Result<>{};
     }
-    // Files that were open under a delegation are reclaimed as opens. The next open asks for a new one.
+    std::vector<std::shared_ptr<Delegation>> recent;
+    for (auto next = usable_delegations_.rbegin();
+         next != usable_delegations_.rend() && recent.size() < kMaxReclaimedDelegations; ++next) {
+        recent.push_back(delegations_.at(next->id.other));
+    }
+    // Files that were open under a delegation are reclaimed as opens.
     for (Open& open : opens_) {
         if (open.epoch != epoch) open.borrowed = nullptr;
     }
@@ -140,6 +165,12 @@ base::Task<base::Result<>> Client::recover() {
     for (const auto& lock : locks) {
         const bool open_settled = lock->open->epoch == epoch || lock->open->health != State::Health::good;
         if (lock->epoch != epoch && open_settled) reclaims.spawn(reclaim(lock));
+        co_await reclaims.join(kParallelReclaims);
+    }
+    co_await reclaims.join();
+
+    for (const auto& delegation : recent) {
+        reclaims.spawn(reclaim(delegation));
         co_await reclaims.join(kParallelReclaims);
     }
     co_await reclaims.join();
