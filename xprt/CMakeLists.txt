@@ -8,3 +8,7 @@ add_library(xprt STATIC
   rdma/sends.cpp rdma/topology.cpp
   tcp/connection.cpp tcp/record.cpp tcp/socket.cpp)
 target_link_libraries(xprt PUBLIC base PRIVATE PkgConfig::VERBS PkgConfig::NUMA PkgConfig::TIRPC)
+
+# The files share most of their headers, so those are parsed once. libtirpc's macros stay in rpc.cpp.
+set_target_properties(xprt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+set_source_files_properties(rpc.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

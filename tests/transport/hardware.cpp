@@ -82,13 +82,13 @@ MemlockLimit::~MemlockLimit() {
 
 // Defines the stand-in for a function that allocates: it returns `failure` when its turn has come.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define WRAP(name, parameters, arguments, failure, afterwards)     \
-    extern "C" decltype(::name) __real_##name;                     \
-    extern "C" auto __wrap_##name parameters {                     \
-        const bool failing = fails_now();                          \
-        auto result = failing ? failure : __real_##name arguments; \
-        if (!failing) afterwards;                                  \
-        return result;                                             \
+#define WRAP(name, parameters, arguments, failure, afterwards)           \
+    extern "C" decltype(::name) __real_##name;                           \
+    extern "C" auto __wrap_##name parameters->decltype(name arguments) { \
+        const bool failing = fails_now();                                \
+        auto result = failing ? failure : __real_##name arguments;       \
+        if (!failing) afterwards;                                        \
+        return result;                                                   \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 

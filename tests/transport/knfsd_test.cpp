@@ -22,7 +22,7 @@ protected:
     explicit Knfsd(PoolLimits limits = {}) : Fixture(limits) {
         options.remote = address(kServerHost, kNfsRdmaPort);
         hardware = {};
-        std::ofstream{kPath};
+        std::ofstream(kPath).close();
         std::filesystem::permissions(kPath, std::filesystem::perms::all);
     }
 
@@ -92,7 +92,7 @@ TEST_F(Knfsd, TakesALongCallAndReturnsErrChunk) {
     connect();
     std::string operations = xdr("", 0, 49);
     const std::string name(255, 'n');
-    std::ofstream{"/srv/export/" + name};
+    std::ofstream("/srv/export/" + name).close();
     for (int i = 0; i < 24; ++i) operations += xdr(24, 15, name);  // PUTROOTFH, LOOKUP
     operations += xdr(24);
     const Reply reply = run({.max_results = 1000}, operations);
