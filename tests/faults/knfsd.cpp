@@ -44,7 +44,9 @@ void KnfsdTest::await_end_of_grace() {
 void KnfsdTest::move_to_nic(int to, bool unplug) {
     on_server("to=" + std::to_string(to) + " from=" + std::to_string(1 - to) +
               "; ip addr flush dev eth$from; " +
-              (unplug ? "rdma link del rxe$from" : "ip link set eth$from down") + "; rxe_up rxe$to eth$to");
+              (unplug ? "rdma link del rxe$from" : "ip link set eth$from down") +
+              "; rxe_up rxe$to eth$to; cd /sys/class/infiniband/rxe$to/ports/1\n"
+              "until grep -q ACTIVE state && grep -qs ffff:c000:0201 gids/?; do sleep 0.05; done");
 }
 
 std::vector<nlohmann::json> KnfsdTest::verbs_objects(const std::string& kind) {
