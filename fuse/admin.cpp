@@ -190,7 +190,8 @@ void unmount(const std::string& path, UnmountFlags flags) {
         unsigned long kept = 0;
         mnt_optstr_get_flags(mount.flags.c_str(), &kept, mnt_get_builtin_optmap(MNT_LINUX_MAP));
         set_flags(mount, kept | MS_RDONLY);
-        return say(name + " is busy, and is now read-only");
+        // Success would make umount(8) take the mount out of utab.
+        throw Failure(Exit::failure, "{} is busy, and is now read-only", name);
     }
     if (!daemon || (flags.lazy && !flags.force)) return;
 

@@ -56,6 +56,7 @@ Background::Background() {
         exit_as_child(child, from_child);
     }
     prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_NAME, "rdma-fuse");  // for ps, whichever helper started it
 }
 
 void Background::release() {

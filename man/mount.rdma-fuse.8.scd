@@ -52,7 +52,7 @@ the helper only if given *-c*.
 	unwritten. For an ordinary user, open files keep working, as with *-l*.
 
 *-r*
-	If the mount is busy, make it read-only.
+	If the mount is busy, make it read-only. The exit status is still 32.
 
 # SYSTEMD
 

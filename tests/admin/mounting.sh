@@ -19,7 +19,7 @@ test_a_line_in_fstab() {
 
     local daemon
     daemon=$(daemon_of /data)
-    [[ $(<"/proc/$daemon/oom_score_adj") == -1000 ]]
+    [[ $(<"/proc/$daemon/oom_score_adj") == -1000 && $(<"/proc/$daemon/comm") == rdma-fuse ]]
     expect 0 "rdma-fuse\[$daemon\]: .*rxe0" cat "$SYSLOG"
     expect 0 '^$' umount /data
     server_has_no_clients
@@ -61,7 +61,7 @@ test_umount_runs_the_helper_for_any_mount() {
     rdma-fuse server:/data /data -o nconnect=1
     expect 0 _netdev findmnt --mtab /data
     expect 32 'fuser -vm /data' env -C /data umount /data
-    expect 0 'now read-only' env -C /data umount -r /data
+    expect 32 'now read-only' env -C /data umount -r /data
     expect 0 ' ro,nosuid,nodev' findmnt /data
     umount /data
     server_has_no_clients
