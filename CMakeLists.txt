@@ -9,7 +9,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -fno-plt -DNDEBUG")
 
 option(BUILD_TESTING "Build the tests and the benchmark" OFF)
 set(SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")

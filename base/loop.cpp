@@ -10,6 +10,7 @@
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
 #include <asio/thread_pool.hpp>
+#include <atomic>
 
 namespace base {
 
@@ -23,19 +24,21 @@ thread_local Loop* current_loop = nullptr;
 // that polling would have caught the work, and halves when polling would have been in vain.
 class SpinWindow {
 public:
+    explicit SpinWindow(Duration longest) : longest_(longest) {}
     [[nodiscard]] Duration length() const { return length_; }
     void woke_after(Duration idle) {
-        length_ = idle < kLongest ? std::clamp<Duration>(length_ * 2, kShortest, kLongest) : length_ / 2;
+        length_ = idle < longest_ ? std::clamp<Duration>(std::max(length_, idle) * 2, kShortest, longest_)
+                                  : length_ / 2;
     }
 
 private:
     static constexpr Duration kShortest = 20us;
-    static constexpr Duration kLongest = 400us;
+    Duration longest_;
     Duration length_{};
 };
 
 // While pollers keep the loop busy, timers and descriptors are still looked at this often.
-constexpr Duration kReactorInterval = 500us;
+constexpr Duration kReactorInterval = 2ms;
 
 unsigned usable_cpus() {
     cpu_set_t cpus;
@@ -49,7 +52,8 @@ struct Loop::Impl {
     asio::executor_work_guard<asio::io_context::executor_type> guard{context.get_executor()};
     std::vector<Poller*> pollers;  // null where one was removed during a pass
     std::vector<std::coroutine_handle<>> ready, resuming;
-    SpinWindow spin;
+    std::atomic<bool> posted = false;  // another thread has left work with the reactor
+    SpinWindow for_request{800us}, for_reply{2ms};
     unsigned cpus = usable_cpus();
 
     bool resume_ready() {
@@ -60,21 +64,30 @@ struct Loop::Impl {
         return true;
     }
 
-    bool each_poller(bool (Poller::*step)()) {
+    // `latest` becomes the time of the last step that asked for it.
+    bool each_poller(bool (Poller::*step)(), Time& latest) {
         bool any = false;
         // NOLINTNEXTLINE(modernize-loop-convert): a step may add pollers
         for (size_t i = 0; i < pollers.size(); ++i) {
+            next_step();
             if (pollers[i] != nullptr) any |= (pollers[i]->*step)();
             any |= resume_ready();
+            latest = std::max(latest, detail::step_time);
         }
+        next_step();
         std::erase(pollers, nullptr);
         return any;
     }
 
-    // Polling must not take a CPU from the very thing that it waits for.
-    [[nodiscard]] bool may_spin() const {
-        if (pollers.empty() || cpus < 2) return false;
-        return cpus > 4 || std::none_of(pollers.begin(), pollers.end(), std::mem_fn(&Poller::needs_cpu));
+    // Null if polling would take a CPU from the very thing that it waits for.
+    SpinWindow* spin_window() {
+        Poller::Awaited all;
+        for (const Poller* poller : pollers) {
+            const Poller::Awaited some = poller->awaited();
+            all = {all.replies + some.replies, all.cpus + some.cpus};
+        }
+        if (pollers.empty() || std::max<size_t>(all.cpus, 1) >= cpus) return nullptr;
+        return all.replies > 0 ? &for_reply : &for_request;
     }
 };
 
@@ -105,6 +118,7 @@ void Loop::schedule(std::coroutine_handle<> waiter) {
 
 void Loop::post(std::function<void()> work) {
     asio::post(impl_->context, std::move(work));
+    impl_->posted = true;
 }
 
 asio::io_context& Loop::context() {
@@ -117,23 +131,29 @@ void Loop::run_until(const bool& done) {
     Time last_reactor = last_work;
     while (!done) {
         bool worked = loop.resume_ready();
-        worked |= loop.each_poller(&Poller::poll);
-        const Time now = Clock::now();
-        if (now - last_reactor > kReactorInterval) {
+        Time latest = detail::step_time;
+        worked |= loop.each_poller(&Poller::poll, latest);
+        SpinWindow* const spin = worked ? nullptr : loop.spin_window();
+        // The work has usually read the clock already.
+        if (latest == Time{} && (worked || spin != nullptr)) latest = Clock::now();
+        if (latest - last_reactor > kReactorInterval || loop.posted.load(std::memory_order_relaxed)) {
+            loop.posted = false;
             worked |= loop.context.poll() > 0;
-            last_reactor = now;
+            last_reactor = std::max(last_reactor, latest);
         }
         if (worked) {
-            last_work = now;
-        } else if (now - last_work < loop.spin.length() && loop.may_spin()) {
+            last_work = std::max(last_work, latest);
+        } else if (spin != nullptr && latest - last_work < spin->length()) {
             sched_yield();
-        } else if (!loop.each_poller(&Poller::arm) && !done) {
+        } else if (!loop.each_poller(&Poller::arm, latest) && !done) {
+            next_step();
             loop.context.run_one();
-            last_reactor = Clock::now();
-            loop.spin.woke_after(last_reactor - last_work);
+            last_reactor = now();
+            if (spin != nullptr) spin->woke_after(last_reactor - last_work);
             last_work = last_reactor;
         }
     }
+    next_step();
 }
 
 struct Timer::Impl {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <coroutine>
 #include <functional>
@@ -22,6 +23,24 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 using Duration = Clock::duration;
 
+namespace detail {
+inline thread_local Time step_time;  // zero until someone asks
+inline thread_local Time last_time;
+}  // namespace detail
+
+// Has now() read the clock again.
+inline void next_step() {
+    detail::step_time = {};
+}
+
+// The time of the loop's present step. The clock is read once a step, and each call after that gives a
+// nanosecond more, so that events keep their order.
+[[nodiscard]] inline Time now() {
+    using namespace detail;
+    if (step_time == Time{}) step_time = Clock::now();
+    return last_time = std::max(step_time, last_time + Duration{1});
+}
+
 // A source of work that is cheaper to ask than to wait for: a completion queue, /dev/fuse.
 class Poller {
 public:
@@ -30,8 +49,12 @@ public:
     virtual bool poll() = 0;
     // The loop is about to sleep: make sure that a Watch fires on new work. True if there is some already.
     virtual bool arm() = 0;
-    // True while work is awaited from something that needs this machine's CPUs, such as soft-RoCE.
-    [[nodiscard]] virtual bool needs_cpu() const { return false; }
+
+    struct Awaited {
+        size_t replies = 0;  // that are due soon
+        size_t cpus = 0;     // of this machine's that making them can keep busy, as soft-RoCE does
+    };
+    [[nodiscard]] virtual Awaited awaited() const { return {}; }
 };
 
 class Loop {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <coroutine>
 #include <exception>
 #include <optional>
@@ -12,6 +13,35 @@
 namespace base {
 
 namespace detail {
+
+// A request makes and drops a dozen coroutine frames, so a few of each size are kept for the next one.
+class Frames {
+public:
+    static void* operator new(size_t size) {
+        if (size > kLargest) return ::operator new(size);
+        Shelf& shelf = shelves[size / kStep];
+        if (shelf.count == 0) return ::operator new((size / kStep + 1) * kStep);
+        return shelf.frames[--shelf.count];
+    }
+    static void operator delete(void* frame, size_t size) {
+        if (size > kLargest || shelves[size / kStep].count == kKept) return ::operator delete(frame);
+        Shelf& shelf = shelves[size / kStep];
+        shelf.frames[shelf.count++] = frame;
+    }
+
+private:
+    static constexpr size_t kStep = 256, kKept = 31;
+#ifdef __SANITIZE_ADDRESS__
+    static constexpr size_t kLargest = 0;  // so that a use after free is seen
+#else
+    static constexpr size_t kLargest = 4095;
+#endif
+    struct Shelf {
+        size_t count;
+        std::array<void*, kKept> frames;
+    };
+    static inline thread_local std::array<Shelf, kLargest / kStep + 1> shelves{};
+};
 
 template <class T>
 struct TaskValue {
@@ -40,7 +70,7 @@ public:
         std::coroutine_handle<> await_suspend(Handle self) noexcept { return self.promise().waiter; }
     };
 
-    struct promise_type : detail::TaskValue<T> {
+    struct promise_type : detail::TaskValue<T>, detail::Frames {
         std::coroutine_handle<> waiter = std::noop_coroutine();
 
         Task get_return_object() { return Task(Handle::from_promise(*this)); }
@@ -70,7 +100,7 @@ private:
 // The return type of a coroutine that starts at once and frees itself. Nobody waits for it, so it
 // takes its arguments by value.
 struct Detached {
-    struct promise_type {
+    struct promise_type : detail::Frames {
         Detached get_return_object() { return {}; }
         std::suspend_never initial_suspend() noexcept { return {}; }
         std::suspend_never final_suspend() noexcept { return {}; }

@@ -18,6 +18,9 @@
 
 namespace xprt {
 
+// A call that moves this much data counts as bulk.
+constexpr size_t kBulkBytes = 96 << 10;
+
 enum class Protocol { rdma, tcp };
 
 struct Address {

@@ -23,7 +23,8 @@ tl::unexpected<base::Error> system_failure(std::string_view action) {
 Requester::Pending::Pending(const ConnectOptions& options, const Call& call)
     : xid(next_xid()),
       header(xid, options.program, options.version, call.procedure, call.auth),
-      size(header.bytes().size() + call.head.size() + xdr_round_up(call.payload.size()) + call.tail.size()) {}
+      size(header.bytes().size() + call.head.size() + xdr_round_up(call.payload.size()) + call.tail.size()),
+      bulk(call.payload.size() + call.max_data >= kBulkBytes) {}
 
 Requester::Requester(ConnectOptions options, Pool& pool, ConnectionInfo info, bool shares_cpu)
     : options_(std::move(options)), pool_(pool), info_(std::move(info)), shares_cpu_(shares_cpu) {
@@ -74,7 +75,7 @@ void Requester::complete(Pending& pending, base::Result<Reply> reply) {
     }
     pending.outcome = std::move(reply);
     pending.changed.notify_one();
-    sent_.erase(pending.xid);
+    if (sent_.erase(pending.xid) > 0 && pending.bulk) --bulk_sent_;
 
     // A credit passes straight to the longest waiter, so none is free while anyone waits.
     for (--credits_used_; credits_used_ < info_.credits && !waiting_.empty(); ++credits_used_) {
@@ -87,6 +88,7 @@ void Requester::close() {
     if (!std::exchange(connected_, false)) return;
     base::Loop::current().remove(*this);
     release();
+    bulk_sent_ = 0;
     for (const auto& [xid, pending] : std::exchange(sent_, {})) {
         pending->outcome = reset();
         pending->changed.notify_one();

@@ -16,7 +16,9 @@ public:
     void close() final;
     [[nodiscard]] bool connected() const final { return connected_; }
     [[nodiscard]] ConnectionInfo info() const final { return info_; }
-    [[nodiscard]] bool needs_cpu() const final { return shares_cpu_ && !sent_.empty(); }
+    [[nodiscard]] Awaited awaited() const final {
+        return {sent_.size() - bulk_sent_, shares_cpu_ ? sent_.size() + bulk_sent_ : 0};
+    }
 
 protected:
     // A call's state. It lives in the caller's coroutine.
@@ -26,6 +28,7 @@ protected:
         uint32_t xid;
         rpc::CallHeader header;
         size_t size;    // of the whole RPC message
+        bool bulk;      // both ends work on it at once, and for long
         Buffer memory;  // for a large reply
         base::Duration queued{};
         std::optional<base::Result<Reply>> outcome;
@@ -38,7 +41,10 @@ protected:
     // Waits for `memory` bytes of the pool and then for a credit, or sets the outcome. A call with a payload
     // holds pool memory already, and waiting for more could deadlock: it may be admitted without any.
     base::Task<> admit(Pending& pending, const Call& call, size_t memory);
-    void expect_reply(Pending& pending) { sent_.emplace(pending.xid, &pending); }
+    void expect_reply(Pending& pending) {
+        sent_.emplace(pending.xid, &pending);
+        bulk_sent_ += pending.bulk ? 1 : 0;
+    }
     [[nodiscard]] Pending* find(uint32_t xid) const;
     [[nodiscard]] size_t awaited_replies() const { return sent_.size(); }
     // Ends an admitted call. `reply.results` is the whole RPC message.
@@ -61,6 +67,7 @@ private:
     bool shares_cpu_;
     bool connected_ = true;
     unsigned credits_used_ = 0;
+    size_t bulk_sent_ = 0;
     std::deque<Pending*> waiting_;  // for a credit
     std::unordered_map<uint32_t, Pending*> sent_;
 };

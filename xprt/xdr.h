@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include <array>
+#include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -27,8 +28,6 @@ using Bytes = std::span<const uint8_t>;
 
 class Encoder {
 public:
-    Encoder() { bytes_.reserve(256); }
-
     template <class... T>
     void operator()(const T&... values) {
         (put(values), ...);
@@ -36,9 +35,13 @@ public:
 
     // Appends bytes with their round-up, and no length.
     void fixed(const void* data, size_t size) {
-        const size_t at = bytes_.size();
-        bytes_.resize(at + xdr_round_up(size));
-        if (size > 0) std::memcpy(bytes_.data() + at, data, size);
+        if (size == 0) return;
+        const size_t padded = xdr_round_up(size);
+        if (size_ + padded > bytes_.size())
+            bytes_.resize(2 * (size_ + padded), boost::container::default_init);
+        std::memset(bytes_.data() + size_ + padded - 4, 0, 4);
+        std::memcpy(bytes_.data() + size_, data, size);
+        size_ += padded;
     }
 
     // Overwrites what was appended at `offset`.
@@ -50,9 +53,9 @@ public:
         std::memcpy(bytes_.data() + offset, data, size);
     }
 
-    void clear() { bytes_.clear(); }
-    [[nodiscard]] size_t size() const { return bytes_.size(); }
-    [[nodiscard]] Bytes bytes() const { return bytes_; }
+    void clear() { size_ = 0; }
+    [[nodiscard]] size_t size() const { return size_; }
+    [[nodiscard]] Bytes bytes() const { return {bytes_.data(), size_}; }
 
 private:
     template <size_t N>
@@ -77,7 +80,9 @@ private:
         }
     }
 
-    std::vector<uint8_t> bytes_;
+    static constexpr size_t kUsual = 384;
+    boost::container::small_vector<uint8_t, kUsual> bytes_{kUsual, boost::container::default_init};
+    size_t size_ = 0;  // used of `bytes_`
 };
 
 // Never reads past its input and never allocates more than the input holds. After the first fault
@@ -133,7 +138,8 @@ public:
     [[nodiscard]] Bytes rest() const { return rest_; }
 
 private:
-    void copy(void* to, size_t size) {
+    template <size_t size>
+    void copy(void* to) {
         const Bytes taken = fixed(size);
         if (taken.empty()) {
             std::memset(to, 0, size);
@@ -144,7 +150,7 @@ private:
 
     template <size_t N>
     void take(std::array<uint8_t, N>& value) {
-        copy(value.data(), N);
+        copy<N>(value.data());
     }
 
     template <class T>
@@ -155,11 +161,11 @@ private:
             T::fields(value, *this);
         } else if constexpr (sizeof(T) == 8) {
             uint64_t wire = 0;
-            copy(&wire, sizeof wire);
+            copy<sizeof wire>(&wire);
             value = static_cast<T>(be64toh(wire));
         } else {
             uint32_t wire = 0;
-            copy(&wire, sizeof wire);
+            copy<sizeof wire>(&wire);
             value = static_cast<T>(be32toh(wire));
         }
     }

@@ -58,7 +58,7 @@ constexpr uint64_t signal_bit(int signal) {
 
 nfs::Caller Callers::identify(fuse_req_t request) {
     const fuse_ctx& context = *fuse_req_ctx(request);
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     if (threads_.size() >= kMaxThreads && !threads_.contains(context.pid)) threads_.clear();
     Thread& thread = threads_[context.pid];
     const nfs::Credentials& known = thread.credentials;

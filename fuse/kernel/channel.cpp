@@ -98,6 +98,7 @@ bool Channel::dispatch(const Storage& storage, ssize_t size, int error) {
     }
     const bool large_write = header.opcode == FUSE_WRITE && size >= kLargeWrite;
     handling_ = &storage;
+    base::next_step();
     fuse_session_process_buf(session_, &request);
     return large_write;
 }

@@ -60,7 +60,7 @@ private:
 
     Request& request_;
     bool plus_;
-    base::Time now_ = base::Clock::now();
+    base::Time now_ = base::now();
     std::vector<char> bytes_;
     size_t used_ = 0;
 };

@@ -88,7 +88,7 @@ base::Task<> create(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t 
 
     nfs::Node& node = *created->handle->node;
     if (node.kernel.lookups > 0) ++node.version;  // it was there already, and may have been truncated
-    const fuse_entry_param entry = request.server.lend(*created->name, base::Clock::now());
+    const fuse_entry_param entry = request.server.lend(*created->name, base::now());
     adopt(request.server, std::move(created->handle), info);
     if (fuse_reply_create(request.take(), &entry, &info) != 0) {
         request.server.forget(entry.ino, 1);

@@ -166,7 +166,7 @@ void Server::interrupt_waits() {
 // the FLUSH of a process that is exiting. So the threads are looked at instead.
 void Server::free_the_dying() {
     constexpr size_t kMaxRemembered = 64;
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     for (auto next = requests_.begin(); next != requests_.end();) {
         auto& request = static_cast<Request&>(*next++);
         if (now - request.arrived < kWatchdogInterval) break;
@@ -189,7 +189,7 @@ Request::Request(fuse_req_t request, fuse_ino_t id, const fuse_file_info* info)
       node(server.node(id)),
       open(info != nullptr ? server.open_file(info->fh) : nullptr),
       thread(fuse_req_ctx(request)->pid),
-      arrived(base::Clock::now()),
+      arrived(base::now()),
       request_(request) {
     server.track(*this);
     if (open == nullptr) return;
@@ -219,14 +219,14 @@ void Request::fail(const base::Error& error) {
 void Request::reply(const base::Result<nfs::Name*>& name) {
     if (!name) return fail(name.error());
     if (abandoned()) return;
-    const fuse_entry_param entry = server.lend(**name, base::Clock::now());
+    const fuse_entry_param entry = server.lend(**name, base::now());
     if (fuse_reply_entry(take(), &entry) != 0) server.forget(entry.ino, 1);
 }
 
 void Request::reply_attributes() {
     if (abandoned()) return;
     const struct stat attributes = server.lend_attributes(*node);
-    fuse_reply_attr(take(), &attributes, seconds(fs.nodes.time_left(*node, base::Clock::now())));
+    fuse_reply_attr(take(), &attributes, seconds(fs.nodes.time_left(*node, base::now())));
 }
 
 }  // namespace fuse

@@ -103,14 +103,14 @@ base::Task<base::Result<>> FileSystem::find_export() {
         } else {
             compound.putfh(handle).lookup(part.native()).getfh();
         }
-        const base::Result<Response> response = co_await client.call(compound, auth);
+        const Answer response = co_await client.call(compound, auth);
         if (!response) co_return base::fail(response);
         handle = response->handle;
     }
     Compound limits("GETATTR");
     limits.putfh(handle).getattr({Attr::supported_attrs, Attr::lease_time, Attr::maxfilesize, Attr::maxname,
                                   Attr::maxread, Attr::maxwrite});
-    base::Result<Response> response = co_await client.call(limits, auth);
+    Answer response = co_await client.call(limits, auth);
     if (!response) co_return base::fail(response);
     info = response->info;
     info.max_name = std::clamp<uint32_t>(info.max_name, 14, 255);
@@ -140,16 +140,12 @@ base::Task<> FileSystem::stop() {
     co_await client.stop();
 }
 
-base::Task<base::Result<Response>> FileSystem::call(Node& node, Compound& compound,
-                                                    const Credentials& credentials, Client::Opening* opening,
-                                                    size_t needed) {
+base::Task<Answer> FileSystem::call(Node& node, Compound& compound, const Credentials& credentials,
+                                    Client::Opening* opening, size_t needed) {
     const Credentials fitted = fit_groups(credentials, node);
-    base::Result<Response> response = co_await client.call(compound, *fitted, opening, needed);
-    if (response) {
-        co_await id_map.resolve(*response);
-    } else if (response.error().code == ESTALE) {
-        note_stale(node);
-    }
+    Answer response = co_await client.call(compound, *fitted, opening, needed);
+    if (!response && response.error().code == ESTALE) note_stale(node);
+    if (response && response->has_names) co_await id_map.resolve(*response);
     co_return response;
 }
 
@@ -195,7 +191,7 @@ void FileSystem::schedule_sweep(bool at_once) {
 
 // The timer runs only while there is something to drop or to check, so an idle mount sleeps.
 void FileSystem::sweep() {
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     sweep_soon_ = false;
     bool more = opener.sweep(now);
     more |= prefetcher.sweep(now - kKeepGuesses);
@@ -239,7 +235,7 @@ Report FileSystem::report() const {
     client.report(report);
     report.rsize = rsize;
     report.wsize = wsize;
-    report.age = std::chrono::duration_cast<std::chrono::seconds>(base::Clock::now() - started_);
+    report.age = std::chrono::duration_cast<std::chrono::seconds>(base::now() - started_);
     report.nodes = nodes.size();
     report.dirty_bytes = writer.dirty_bytes();
     report.buffer_capacity = pool.capacity();

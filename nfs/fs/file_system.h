@@ -35,8 +35,8 @@ public:
     [[nodiscard]] Report report() const;
 
     // Client::call about a node, with the groups that matter for it, and with owners mapped to ids.
-    base::Task<base::Result<Response>> call(Node& node, Compound& compound, const Credentials& credentials,
-                                            Client::Opening* opening = nullptr, size_t needed = SIZE_MAX);
+    base::Task<Answer> call(Node& node, Compound& compound, const Credentials& credentials,
+                            Client::Opening* opening = nullptr, size_t needed = SIZE_MAX);
     [[nodiscard]] static Credentials fit_groups(const Credentials& credentials, const Node& node);
     // The server no longer knows the node, so the path to it is suspect.
     void note_stale(Node& node);
@@ -86,7 +86,7 @@ private:
     void server_restarted() override { writer.hurry(); }
     std::optional<CallbackTarget::Version> version_of(const FileHandle& file) override;
 
-    base::Time started_ = base::Clock::now();
+    base::Time started_ = base::now();
     Fsid root_fsid_;
     base::Timer sweep_timer_;
     bool sweep_soon_ = false;

@@ -25,7 +25,7 @@ base::Task<> IdMap::run(const std::function<void()>& work) {
 }
 
 base::Task<std::optional<uint32_t>> IdMap::id_of(const std::string& name, Kind kind) {
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     if (ids_.size() >= kMaxRemembered || now - ids_since_ > kRememberFor) {
         ids_.clear();
         ids_since_ = now;

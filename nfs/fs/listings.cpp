@@ -30,7 +30,7 @@ void Listings::unlist(Page& page) {
 
 void Listings::invalidate(Node& directory) {
     Directory& state = directory.directory();
-    state.pages_since = base::Clock::now();
+    state.pages_since = base::now();
     for (const auto& [cookie, page] : state.pages) page->cache.unlist(*page);
     state.pages.clear();
 }
@@ -80,7 +80,7 @@ base::Task<base::Result<PagePtr>> Listings::fetch(Node& directory, const Credent
     Compound compound("READDIR");
     compound.putfh(directory.handle).getattr(fs_.attributes).access();
     compound.readdir(request.cookie, request.verifier, std::min(request.max_bytes, fs_.rsize), attrs);
-    base::Result<Response> response = co_await fs_.call(directory, compound, credentials);
+    Answer response = co_await fs_.call(directory, compound, credentials);
 
     page->arrived = true;
     page->arrival.notify_all();
@@ -124,7 +124,7 @@ base::Task<base::Result<std::unique_ptr<DirectoryHandle>>> Listings::open(NodePt
     auto handle = std::make_unique<DirectoryHandle>();
     handle->node = directory;
     handle->opener = caller;
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     const PagePtr first = cached(*directory, 0);
     const bool worth_relisting = first && first->eof && first->entries.size() <= kSmallDirectory &&
                                  first->with_attributes && now - first->as_of > fs_.config.acregmin;
@@ -149,8 +149,8 @@ Listings::Request Listings::following(const DirectoryHandle& handle, uint64_t co
     Request request{.cookie = cookie, .max_bytes = cookie == 0 ? kFirstPageBytes : kPageBytes};
     const PagePtr any = handle.page ? handle.page : cached(*handle.node, 0);
     if (cookie != 0 && any) request.verifier = any->verifier;
-    request.with_attributes = handle.entries < kEntriesWithAttributes ||
-                              handle.node->directory().last_miss > base::Clock::now() - 60s;
+    request.with_attributes =
+        handle.entries < kEntriesWithAttributes || handle.node->directory().last_miss > base::now() - 60s;
     return request;
 }
 

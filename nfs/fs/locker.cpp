@@ -38,8 +38,7 @@ base::Task<base::Result<Locker::Conflict>> Locker::test(Handle& handle, const Re
     Compound compound("LOCKT");
     compound.putfh(handle.node->handle);
     compound.lockt(request.range, own != file.locks.end() ? own->second.lock->owner : 0);
-    const base::Result<Response> response =
-        co_await fs_.call(*handle.node, compound, handle.opener.credentials, nullptr, 2);
+    const Answer response = co_await fs_.call(*handle.node, compound, handle.opener.credentials, nullptr, 2);
     if (!response) co_return base::fail(response);
     if (response->status == Status::ok) co_return Conflict{};
     if (response->status != Status::denied) co_return fail(response->status);
@@ -94,7 +93,7 @@ base::Task<base::Result<>> Locker::lock(Handle& handle, const Request& request) 
         if (*request.interrupted) co_return base::fail(EINTR);
     }
     if (request.range.type == LockType::read) wake(*node);  // it may have replaced a write lock
-    if (!fs_.nodes.delegated(*node, base::Clock::now())) {
+    if (!fs_.nodes.delegated(*node, base::now())) {
         fs_.nodes.invalidate(*node);
         // The lock is held whatever comes of this, and without it the attributes stay expired.
         co_await fs_.nodes.refresh(*node, handle.opener.credentials);

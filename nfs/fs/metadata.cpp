@@ -7,11 +7,11 @@ namespace nfs {
 base::Task<base::Result<>> Metadata::stat(NodePtr node, const Caller& caller) {
     co_await fs_.writer.drain(node);  // for the times that the writes will leave
     Node* parent = node->parent();
-    if (!fs_.nodes.fresh(*node, base::Clock::now()) && parent != nullptr && parent->directory().listing) {
+    if (!fs_.nodes.fresh(*node, base::now()) && parent != nullptr && parent->directory().listing) {
         const NodePtr directory = parent->shared_from_this();
         co_await directory->directory().changed.wait();
     }
-    if (fs_.nodes.fresh(*node, base::Clock::now())) {
+    if (fs_.nodes.fresh(*node, base::now())) {
         ++fs_.stats.counters.attribute_hits;
         if (node->parent() != nullptr) fs_.prefetcher.note_hit(*node->parent());
         co_return base::Result<>{};
@@ -22,9 +22,8 @@ base::Task<base::Result<>> Metadata::stat(NodePtr node, const Caller& caller) {
     co_return refreshed;
 }
 
-base::Task<base::Result<Response>> Metadata::modify(NodePtr node, Credentials credentials,
-                                                    std::string_view name,
-                                                    const std::function<void(Compound&)>& add) {
+base::Task<Answer> Metadata::modify(NodePtr node, Credentials credentials, std::string_view name,
+                                    const std::function<void(Compound&)>& add) {
     // Writes that had to be sent again afterwards would undo the change, or be refused because of it.
     co_await fs_.writer.flush(node);
     if (node->file_if_any() != nullptr) fs_.client.give_back(node->file().delegation);
@@ -33,7 +32,7 @@ base::Task<base::Result<Response>> Metadata::modify(NodePtr node, Credentials cr
     compound.putfh(node->handle).getattr({Attr::change});
     add(compound);
     compound.getattr(fs_.attributes);
-    base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+    Answer response = co_await fs_.call(*node, compound, credentials);
 
     node->access.clear();
     Nodes::expire(*node);
@@ -65,7 +64,7 @@ base::Task<base::Result<>> Metadata::change(NodePtr node, Credentials credential
         compound.setattr(open, attributes).require(lock);
     };
 
-    base::Result<Response> response;
+    Answer response;
     for (bool by_name = owners_by_name_;; by_name = true) {
         if (changes.uid)
             attributes.owner = co_await fs_.id_map.name_of(*changes.uid, IdMap::Kind::user, by_name);
@@ -84,7 +83,7 @@ base::Task<base::Result<std::string>> Metadata::read_link(NodePtr node, Credenti
     if (node->link_target) co_return *node->link_target;
     Compound compound("READLINK");
     compound.putfh(node->handle).readlink();
-    const base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+    const Answer response = co_await fs_.call(*node, compound, credentials);
     if (!response) co_return base::fail(response);
     node->link_target = std::make_unique<std::string>(response->text);
     co_return response->text;
@@ -95,7 +94,7 @@ base::Task<base::Result<FsInfo>> Metadata::statfs(NodePtr node, Credentials cred
     compound.putfh(node->handle);
     compound.getattr({Attr::files_avail, Attr::files_free, Attr::files_total, Attr::maxname,
                       Attr::space_avail, Attr::space_free, Attr::space_total});
-    const base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+    const Answer response = co_await fs_.call(*node, compound, credentials);
     if (!response) co_return base::fail(response);
     co_return response->info;
 }
@@ -106,8 +105,7 @@ base::Task<base::Result<>> Metadata::allocate(Handle& handle, uint64_t offset, u
         compound.allocate(handle.open, offset, length, punch).require(Locker::covering(handle));
     };
     const std::string_view name = punch ? "DEALLOCATE" : "ALLOCATE";
-    const base::Result<Response> response =
-        co_await modify(handle.node, handle.opener.credentials, name, add);
+    const Answer response = co_await modify(handle.node, handle.opener.credentials, name, add);
     if (!response) co_return base::fail(response);
     co_return base::Result<>{};
 }
@@ -115,7 +113,7 @@ base::Task<base::Result<>> Metadata::allocate(Handle& handle, uint64_t offset, u
 base::Task<base::Result<uint64_t>> Metadata::seek(Handle& handle, uint64_t offset, bool hole) {
     Node& node = *handle.node;
     co_await fs_.writer.flush(handle.node);
-    base::Result<Response> response = fail(Status::notsupp);
+    Answer response = fail(Status::notsupp);
     if (fs_.client.session().minor_version() >= 2) {
         Compound compound("SEEK");
         compound.putfh(node.handle).getattr(kVolatileAttrs).seek(handle.open, offset, hole);
@@ -152,7 +150,7 @@ base::Task<base::Result<uint64_t>> Metadata::copy(Handle& from, uint64_t from_of
         compound.require(Locker::covering(from)).require(Locker::covering(to));
     };
     for (int round = 0; round < kMaxRounds; ++round) {
-        const base::Result<Response> response = co_await modify(to.node, to.opener.credentials, "COPY", add);
+        const Answer response = co_await modify(to.node, to.opener.credentials, "COPY", add);
         // On these the kernel copies through its cache instead.
         if (!response && (response.error().code == EINVAL || response.error().code == EXDEV)) break;
         if (!response) co_return base::fail(response);

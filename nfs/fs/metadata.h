@@ -49,8 +49,8 @@ public:
 
 private:
     // Sends PUTFH, GETATTR, the operations that `add` appends, and GETATTR, as this client's own change.
-    base::Task<base::Result<Response>> modify(NodePtr node, Credentials credentials, std::string_view name,
-                                              const std::function<void(Compound&)>& add);
+    base::Task<Answer> modify(NodePtr node, Credentials credentials, std::string_view name,
+                              const std::function<void(Compound&)>& add);
 
     FileSystem& fs_;
     bool owners_by_name_ = false;  // the server has refused a number

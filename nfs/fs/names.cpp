@@ -64,7 +64,7 @@ Evidence Names::witness(Node& directory, const Attributes* attributes, base::Tim
 
 // The name no longer says what it did. If the kernel has it, it must hear of that.
 void Names::detach(Name& name) {
-    if (name.lent_until != base::Time{} && name.lent_until + std::chrono::seconds(1) > base::Clock::now()) {
+    if (name.lent_until != base::Time{} && name.lent_until + std::chrono::seconds(1) > base::now()) {
         fs_.kernel.invalidate_name(name);
         if (name.node) name.node->misnamed = true;
     }
@@ -106,7 +106,7 @@ Name& Names::record(Node& directory, std::string_view text, NodePtr node, const 
 
 Name& Names::set(Node& directory, std::string_view text, NodePtr node) {
     take_back(directory, text);
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     return record(directory, text, std::move(node), {now, now});
 }
 
@@ -120,9 +120,9 @@ void Names::erase(Name& name) {
 
 void Names::invalidate(Node& directory) {
     Directory& state = directory.directory();
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     state.names_since = now;
-    state.misses = 0;  // a listing would not last either
+    state.listing_cookie = state.misses = 0;  // a listing would not last either
     Listings::invalidate(directory);
     for (; !state.lent.empty(); state.lent.pop_front()) {
         if (state.lent.front().lent_until > now) fs_.kernel.invalidate_name(state.lent.front());
@@ -144,7 +144,7 @@ bool Names::sweep(base::Time seen_before) {
 
 Name* Names::cached(Node& directory, std::string_view text, const Caller& caller, Intent intent) const {
     Name* name = find(directory, text);
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     if (name == nullptr || time_left(*name, now).count() == 0) return nullptr;
     if (!fs_.nodes.allows(directory, caller.credentials, access::kLookup, now)) return nullptr;
     if (!name->node) return name;
@@ -200,7 +200,7 @@ base::Task<bool> Names::absent_by_path(Node& directory, std::string_view text, c
 
 base::Task<base::Result<Name*>> Names::ask(Node& directory, std::string_view text, const Caller& caller,
                                            Intent intent) {
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     const bool check_directory = !fs_.nodes.allows(directory, caller.credentials, access::kLookup, now);
     // A caller that is opening gets the open and the data in the same call, if the name turns out to be a
     // file.
@@ -216,8 +216,7 @@ base::Task<base::Result<Name*>> Names::ask(Node& directory, std::string_view tex
     const size_t lookup_end = compound.operations().size();
     Client::Opening opening;
     if (speculate) opening = fs_.opener.speculate(compound, caller);
-    const base::Result<Response> response =
-        co_await fs_.call(directory, compound, caller.credentials, &opening, lookup_at);
+    const Answer response = co_await fs_.call(directory, compound, caller.credentials, &opening, lookup_at);
     if (!response) co_return base::fail(response);
 
     const Evidence evidence =

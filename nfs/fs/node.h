@@ -70,7 +70,9 @@ struct Directory {
     base::Time opened;
     base::Time last_miss;
     unsigned misses = 0;
-    size_t listing_credit = 0;  // entries that may be listed on speculation
+    size_t listing_credit = 0;    // entries that may be listed on speculation
+    uint64_t listing_cookie = 0;  // where such a listing stopped for want of credit
+    Verifier listing_verifier{};
     bool listing = false;
     bool listed_ahead = false;  // and not opened yet
 };

@@ -82,7 +82,7 @@ void Nodes::apply(Node& node, const Attributes& attributes, base::Time sent) {
     const bool full = attributes.present.has(Attr::type);
     const bool changed = fresh.change != stat.change || fresh.size != stat.size || fresh.mtime != stat.mtime;
     const bool foreign = changed && node.changing == 0;
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     const base::Duration shortest = node.is_directory() ? fs_.config.acdirmin : fs_.config.acregmin;
     const base::Duration longest = node.is_directory() ? fs_.config.acdirmax : fs_.config.acregmax;
     // As in nfs(5): the longer a file has stayed the same, the longer its attributes are believed.
@@ -139,7 +139,7 @@ base::Task<base::Result<>> Nodes::refresh(Node& node, const Credentials& credent
     ++fs_.stats.counters.attribute_misses;
     Compound compound("GETATTR");
     compound.putfh(node.handle).getattr(fs_.attributes);
-    const base::Result<Response> response = co_await fs_.call(node, compound, credentials);
+    const Answer response = co_await fs_.call(node, compound, credentials);
     if (!response) co_return base::fail(response);
     apply(node, response->attributes[0], response->sent);
     co_return base::Result<>{};
@@ -163,14 +163,14 @@ bool Nodes::allows(const Node& node, const Credentials& credentials, uint32_t wa
 }
 
 base::Task<base::Result<>> Nodes::check_access(Node& node, const Credentials& credentials, uint32_t wanted) {
-    if (allows(node, credentials, wanted, base::Clock::now())) co_return base::Result<>{};
+    if (allows(node, credentials, wanted, base::now())) co_return base::Result<>{};
     co_return co_await ask_access(node, credentials, wanted);
 }
 
 base::Task<base::Result<>> Nodes::ask_access(Node& node, const Credentials& credentials, uint32_t wanted) {
     Compound compound("ACCESS");
     compound.putfh(node.handle).getattr(fs_.attributes).access();
-    const base::Result<Response> response = co_await fs_.call(node, compound, credentials);
+    const Answer response = co_await fs_.call(node, compound, credentials);
     if (!response) co_return base::fail(response);
     apply(node, response->attributes[0], response->sent);
     grant(node, credentials, response->allowed, response->sent);
@@ -187,7 +187,7 @@ OwnChange::OwnChange(Nodes& nodes, Node& node)
 
 OwnChange::~OwnChange() {
     --node_.changing;
-    node_.modified = base::Clock::now();
+    node_.modified = base::now();
     if (!accounted_ && node_.stat.change != expected_) nodes_.invalidate(node_);
 }
 
@@ -203,7 +203,7 @@ void OwnChange::confirm(const ChangeInfo& info, const Attributes* after, base::T
         Nodes::expire(node_);
     }
     if (info.before != expected_ || info.after != node_.stat.change) nodes_.invalidate(node_);
-    if (!info.atomic) node_.directory().unsure_at = base::Clock::now();
+    if (!info.atomic) node_.directory().unsure_at = base::now();
     ++node_.version;
     Listings::invalidate(node_);
 }

@@ -93,14 +93,14 @@ base::Task<base::Result<std::unique_ptr<Handle>>> Opener::open_by_handle(NodePtr
 base::Task<base::Result<Opener::Attempt>> Opener::open_cached(NodePtr node, const Caller& caller,
                                                               OpenMode mode) {
     Attempt attempt{node};
-    base::Time now = base::Clock::now();
+    base::Time now = base::now();
     if (mode.share_access != share::kRead) co_return attempt;
     attempt.allowed = access_needed(mode);
     if (fs_.nodes.delegated(*node, now)) {
         const base::Result<> allowed =
             co_await fs_.nodes.check_access(*node, caller.credentials, attempt.allowed);
         if (!allowed) co_return base::fail(allowed);
-        now = base::Clock::now();
+        now = base::now();
     }
     if (fs_.nodes.delegated(*node, now)) {
         fs_.client.touch(*node->file().delegation, now);
@@ -145,7 +145,7 @@ base::Task<base::Result<Opener::Attempt>> Opener::send_open(NodePtr node, Creden
     if (access_needed(mode) != 0) compound.access();
     if (with_data) compound.read(nullptr, 0, size);
     if (route == Route::ahead) compound.close(kCurrentStateid);
-    const base::Result<Response> response = co_await fs_.call(*node, compound, credentials, &opening);
+    const Answer response = co_await fs_.call(*node, compound, credentials, &opening);
     if (!response) co_return base::fail(response);
     if (opening.open->file.empty()) co_return fail(response->status);
 
@@ -273,7 +273,7 @@ base::Task<bool> Opener::fetch_ahead(NodePtr node, Credentials credentials) {
 }
 
 void Opener::park(Attempt attempt, const Caller& caller, bool retry) {
-    const base::Time expires = base::Clock::now() + (retry ? kRetryToOpen : kLookupToOpen);
+    const base::Time expires = base::now() + (retry ? kRetryToOpen : kLookupToOpen);
     parked_[caller.thread] = {std::move(attempt), caller.credentials, expires, retry};
     fs_.schedule_sweep();
 }
@@ -282,8 +282,7 @@ Opener::Parked* Opener::parked_for(const Caller& caller) {
     const auto found = parked_.find(caller.thread);
     if (found == parked_.end()) return nullptr;
     Parked& parked = found->second;
-    return parked.expires > base::Clock::now() && *parked.credentials == *caller.credentials ? &parked
-                                                                                             : nullptr;
+    return parked.expires > base::now() && *parked.credentials == *caller.credentials ? &parked : nullptr;
 }
 
 Name* Opener::retried_name(Node& directory, std::string_view text, const Caller& caller) {

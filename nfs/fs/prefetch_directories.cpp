@@ -20,7 +20,7 @@ void Prefetcher::Confidence::lower(int amount) {
     score_ -= amount;
     if (score_ > -kMost) return;
     score_ = 0;
-    paused_until_ = base::Clock::now() + 30s;
+    paused_until_ = base::now() + 30s;
 }
 
 // A directory's size is about this much an entry on the common file systems.
@@ -30,32 +30,34 @@ size_t Prefetcher::estimated_entries(const Node& directory) {
 
 void Prefetcher::note_hit(Node& directory) {
     Directory& state = directory.directory();
-    if (state.listing) state.listing_credit += kEntriesPerAccess;
+    if (state.listing || state.listing_cookie != 0) state.listing_credit += kEntriesPerAccess;
 }
 
 void Prefetcher::note_miss(Node& directory, const Caller& caller) {
     Directory& state = directory.directory();
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     // Misses further apart than this would find a listing's attributes expired.
-    if (now - std::exchange(state.last_miss, now) > fs_.config.acregmin) state.misses = 0;
+    if (now - std::exchange(state.last_miss, now) > fs_.config.acregmin)
+        state.listing_credit = state.listing_cookie = state.misses = 0;
     if (state.listing) return note_hit(directory);
     if (!fs_.config.prefetch || !fs_.config.readdir_plus || fs_.config.lookup_cache == LookupCache::none)
         return;
 
     const size_t entries = std::min(estimated_entries(directory), Names::kMaxNames / 2);
-    if (++state.misses < std::max<size_t>(kMissesBeforeListing, entries / (2 * kEntriesPerAccess))) return;
-    state.listing_credit = std::exchange(state.misses, 0) * kEntriesPerAccess;
+    const size_t enough = std::max<size_t>(kMissesBeforeListing, entries / (2 * kEntriesPerAccess));
+    if (++state.misses < enough && state.listing_cookie == 0) return;
+    state.listing_credit += std::exchange(state.misses, 0) * kEntriesPerAccess;
     state.listing = true;
     fs_.tasks.spawn(list_for_attributes(directory.shared_from_this(), caller.credentials));
 }
 
-// Lists the directory for as long as accesses to it pay. Pages whose attributes are fresh cost nothing,
-// so it carries on where an earlier listing stopped.
+// Lists the directory for as long as accesses to it pay. Pages whose attributes are fresh cost nothing.
 base::Task<> Prefetcher::list_for_attributes(NodePtr directory, Credentials credentials) {
     Directory& state = directory->directory();
-    Listings::Request request;
+    Listings::Request request{std::exchange(state.listing_cookie, 0), state.listing_verifier};
+    if (request.cookie == 0) request.verifier = {};
     for (size_t listed = 0; state.listing_credit > 0 && listed < Names::kMaxNames / 2 && !fs_.stopping;) {
-        const base::Time now = base::Clock::now();
+        const base::Time now = base::now();
         request.not_before = now - fs_.config.acregmin;
         request.max_bytes =
             std::clamp<size_t>(state.listing_credit * kListedEntryBytes, 16 << 10, Listings::kPageBytes);
@@ -69,17 +71,20 @@ base::Task<> Prefetcher::list_for_attributes(NodePtr directory, Credentials cred
         listed += (*page)->entries.size();
         request.cookie = (*page)->entries.back().cookie;
         request.verifier = (*page)->verifier;
-        if (!state.changed.has_waiters()) continue;
         state.changed.notify_all();
         co_await base::yield();  // those who waited pay for the next page
+        if (state.listing_credit > 0) continue;
+        state.listing_cookie = request.cookie;
+        state.listing_verifier = request.verifier;
     }
     state.listing = false;
+    state.listing_credit = 0;
     state.changed.notify_all();
 }
 
 void Prefetcher::note_opened(const NodePtr& directory, const Caller& caller) {
     Directory& state = directory->directory();
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     state.opened = now;
     if (std::exchange(state.listed_ahead, false)) {
         --unopened_listings_;
@@ -116,7 +121,7 @@ void Prefetcher::list_subdirectories(Node& directory, std::string_view after,
             state.listed_ahead = true;
             ++unopened_listings_;
             ++fs_.stats.counters.prefetched_listings;
-            listed_ahead_.push_back({name->node, nullptr, base::Clock::now()});
+            listed_ahead_.push_back({name->node, nullptr, base::now()});
             fs_.tasks.spawn(
                 fs_.listings.page(name->node, credentials, {.max_bytes = Listings::kFirstPageBytes}));
         }

@@ -31,7 +31,7 @@ void Prefetcher::note_read(Node& node, const Caller& caller) {
         files_.raise();
     }
     // Reading a file again says nothing about the others, unless it has cost a call again.
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     const base::Time before = std::exchange(file.last_opened, now);
     const bool again =
         !hit && before != base::Time{} && (fs_.nodes.delegated(node, now) || now - before < kRecently);
@@ -64,7 +64,7 @@ std::shared_ptr<Prefetcher::Plan> Prefetcher::plan_for(Node& directory, uint32_t
         if (plans_.size() == kMaxPlans) plans_.pop_back();
         plans_.push_front(std::make_shared<Plan>(directory.weak_from_this(), uid));
     }
-    plans_.front()->used = base::Clock::now();
+    plans_.front()->used = base::now();
     return plans_.front();
 }
 
@@ -145,7 +145,7 @@ bool Prefetcher::guess(Node& directory, std::string_view text, const Credentials
         return true;
     }
     Node& node = *name->node;
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     if (!node.is_regular() || node.name != name || node.stat.size > kMaxFileSize ||
         fs_.nodes.delegated(node, now))
         return true;
@@ -185,7 +185,7 @@ base::Task<> Prefetcher::fetch(Guess guess) {
     file.prefetch = File::Prefetch::held;
     file.changed.notify_all();
     ++held_;
-    guess.made = base::Clock::now();
+    guess.made = base::now();
     fetched_.push_back(std::move(guess));
     while (!fetched_.empty() && fetched_.front().node->file().prefetch != File::Prefetch::held)
         fetched_.pop_front();

@@ -31,7 +31,7 @@ private:
     public:
         void raise() { score_ = std::min(score_ + 1, kMost); }
         void lower(int amount);
-        [[nodiscard]] bool paused() const { return base::Clock::now() < paused_until_; }
+        [[nodiscard]] bool paused() const { return base::now() < paused_until_; }
         [[nodiscard]] bool high() const { return score_ >= 4; }
 
     private:

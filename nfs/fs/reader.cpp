@@ -130,7 +130,7 @@ base::Task<> Reader::fetch(BlockPtr block, NodePtr node, std::shared_ptr<Open> o
     Compound compound("READ");
     compound.putfh(node->handle).read(open, block->offset, block->length).require(lock);
     ++reads_on_wire_;
-    const base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+    const Answer response = co_await fs_.call(*node, compound, credentials);
     --reads_on_wire_;
     if (!response) {
         block->data = base::fail(response);
@@ -147,7 +147,7 @@ base::Task<> Reader::fetch(BlockPtr block, NodePtr node, std::shared_ptr<Open> o
 
 void Reader::cache(File& file, const BlockPtr& block) {
     block->file = &file;
-    block->started = base::Clock::now();
+    block->started = base::now();
     block->charge = fs_.pool.footprint(block->length);
     cached_bytes_ += block->charge;
     fs_.stats.counters.read_ahead_bytes += block->length;
@@ -166,7 +166,7 @@ void Reader::uncache(Block& block) {
 void Reader::keep(File& file, const xprt::Buffer& data, bool eof) {
     fs_.stats.counters.server_bytes_read += data.size();
     if (data.empty() || !file.blocks.empty() || (file.writes && !file.writes->extents.empty())) return;
-    if (base::Clock::now() < paused_until_) return;
+    if (base::now() < paused_until_) return;
     const auto block = std::make_shared<Block>(*this, 0, data.size());
     block->data = data;
     block->arrived = true;
@@ -197,11 +197,11 @@ void Reader::drop(File& file, uint64_t offset, uint64_t end) {
 
 size_t Reader::room() const {
     const size_t budget = fs_.pool.capacity() * 3 / 8;
-    return cached_bytes_ < budget && base::Clock::now() >= paused_until_ ? budget - cached_bytes_ : 0;
+    return cached_bytes_ < budget && base::now() >= paused_until_ ? budget - cached_bytes_ : 0;
 }
 
 void Reader::relieve() {
-    paused_until_ = base::Clock::now() + 100ms;
+    paused_until_ = base::now() + 100ms;
     sweep(base::Time::max());
 }
 

@@ -13,8 +13,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-template <class T>
-bool in_doubt(const base::Result<T>& result) {
+bool in_doubt(const auto& result) {
     return !result && result.error().code == kInDoubt;
 }
 
@@ -58,8 +57,7 @@ NewAttributes Tree::attributes_for(Permissions permissions) const {
 
 // A refusal that contradicts the cache shows that another client has been in the directory.
 template <class T>
-tl::unexpected<base::Error> Tree::refused(Node& directory, std::string_view text,
-                                          const base::Result<T>& result) {
+tl::unexpected<base::Error> Tree::refused(Node& directory, std::string_view text, const T& result) {
     if (failed_with(result, Status::exist) || failed_with(result, Status::noent)) {
         if (Name* name = Names::find(directory, text)) fs_.names.erase(*name);
         Nodes::expire(directory);
@@ -147,7 +145,7 @@ base::Task<base::Result<Tree::Created>> Tree::create_new(Node& directory, std::s
     Compound compound("OPEN");
     compound.putfh(directory.handle).savefh().open(arguments).getfh().getattr(fs_.attributes);
     compound.restorefh().getattr(kVolatileAttrs);
-    const base::Result<Response> response = co_await fs_.call(directory, compound, credentials, &opening);
+    const Answer response = co_await fs_.call(directory, compound, credentials, &opening);
     if (!response) co_return base::fail(response);
     change.confirm(response->change, nth_attributes(*response, 1), response->sent);
     fs_.client.give_back(opening.delegation);
@@ -178,7 +176,7 @@ base::Task<base::Result<Name*>> Tree::make(Node& directory, std::string_view tex
             .getfh()
             .getattr(fs_.attributes);
         compound.restorefh().getattr(kVolatileAttrs);
-        const base::Result<Response> response = co_await fs_.call(directory, compound, caller.credentials);
+        const Answer response = co_await fs_.call(directory, compound, caller.credentials);
         if (!response && !in_doubt(response)) co_return refused(directory, text, response);
         if (response) change.confirm(response->change, nth_attributes(*response, 1), response->sent);
         if (response && response->done(Op::getattr)) {
@@ -206,7 +204,7 @@ base::Task<base::Result<Name*>> Tree::link(NodePtr node, Node& directory, std::s
         Compound compound("LINK");
         compound.putfh(node->handle).getattr({Attr::change}).savefh().putfh(directory.handle).link(text);
         compound.getattr(kVolatileAttrs).restorefh().getattr(kVolatileAttrs);
-        const base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+        const Answer response = co_await fs_.call(*node, compound, credentials);
         if (response) {
             change.confirm(response->change, nth_attributes(*response, 1), response->sent);
             file_change.began_at(response->attributes[0].stat.change);
@@ -231,7 +229,7 @@ base::Task<base::Result<>> Tree::send_remove(Node& directory, std::string_view t
         OwnChange change(fs_.nodes, directory);
         Compound compound("REMOVE");
         compound.putfh(directory.handle).remove(text).getattr(kVolatileAttrs);
-        const base::Result<Response> response = co_await fs_.call(directory, compound, caller.credentials);
+        const Answer response = co_await fs_.call(directory, compound, caller.credentials);
         if (response) {
             change.confirm(response->change, nth_attributes(*response, 0), response->sent);
             fs_.names.set(directory, text, nullptr);
@@ -263,7 +261,7 @@ base::Task<base::Result<>> Tree::send_rename(Node& from, std::string_view from_t
             .rename(from_text, to_text)
             .getattr(kVolatileAttrs);
         if (to_change) compound.restorefh().getattr(kVolatileAttrs);
-        const base::Result<Response> response = co_await fs_.call(from, compound, credentials);
+        const Answer response = co_await fs_.call(from, compound, credentials);
         if (response) {
             from_change.confirm(response->change, nth_attributes(*response, to_change ? 1 : 0),
                                 response->sent);
@@ -373,7 +371,7 @@ base::Task<> Tree::unhide(NodePtr node, NodePtr directory) {
         fs_.client.give_back(file.delegation);
         // A listing may have shown the name to the kernel.
         const Name* name = Names::find(*directory, text);
-        if (name != nullptr && name->lent_until > base::Clock::now()) fs_.kernel.invalidate_name(*name);
+        if (name != nullptr && name->lent_until > base::now()) fs_.kernel.invalidate_name(*name);
         const base::Result<> removed = co_await send_remove(*directory, text, caller);
         if (!removed && removed.error().code != ENOENT && removed.error().code != ESTALE) {
             base::log::warning("{} could not be removed: {}", text, base::describe(removed.error()));

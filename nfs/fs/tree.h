@@ -55,8 +55,7 @@ private:
     base::Task<> await_unhiding(NodePtr directory);
     [[nodiscard]] NewAttributes attributes_for(Permissions permissions) const;
     template <class T>
-    tl::unexpected<base::Error> refused(Node& directory, std::string_view text,
-                                        const base::Result<T>& result);
+    tl::unexpected<base::Error> refused(Node& directory, std::string_view text, const T& result);
 
     FileSystem& fs_;
 };

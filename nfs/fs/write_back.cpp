@@ -64,7 +64,7 @@ base::Task<base::Result<>> Writer::write_out(Node& node, Extent& extent) {
         compound.write(extent.open, extent.offset + done, wanted,
                        extent.buffer.slice(done, extent.size - done));
         compound.getattr(kVolatileAttrs);
-        const base::Result<Response> response = co_await fs_.call(node, compound, extent.credentials);
+        const Answer response = co_await fs_.call(node, compound, extent.credentials);
         if (!response) co_return base::fail(response);
         if (!change.overlaps()) change.began_at(response->attributes.front().stat.change);
         if (response->status == Status::ok) {
@@ -136,7 +136,7 @@ base::Task<> Writer::commit(NodePtr node) {
                  [](const ExtentPtr& extent) { return extent->stage == Extent::Stage::unstable; });
     Compound compound("COMMIT");
     compound.putfh(node->handle).commit();
-    const base::Result<Response> response = co_await fs_.call(*node, compound, covered.back()->credentials);
+    const Answer response = co_await fs_.call(*node, compound, covered.back()->credentials);
 
     uint64_t first_lost = 0;
     for (const ExtentPtr& extent : covered) {

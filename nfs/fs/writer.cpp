@@ -44,7 +44,7 @@ base::Task<base::Result<>> Writer::write(Handle& handle, uint64_t offset, xprt::
     const bool set_id = (node->stat.mode & S_ISUID) != 0 || (~node->stat.mode & (S_ISGID | S_IXGRP)) == 0;
     mode.stable |= fs_.config.sync || set_id;
     Reader::drop(file, offset, end);
-    node->modified = base::Clock::now();
+    node->modified = base::now();
     queue.end = std::max(queue.end, end);
     fs_.stats.counters.bytes_written += data.size();
     if (mode.direct) fs_.stats.counters.direct_bytes_written += data.size();
@@ -192,7 +192,7 @@ void Writer::watch(File& file) {
 }
 
 void Writer::on_timer() {
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     std::vector<NodePtr> nodes;
     for (File& file : idle_) nodes.push_back(file.node.shared_from_this());
     for (const NodePtr& node : nodes) {

@@ -11,7 +11,7 @@ bool Metadata::has_xattrs() const {
 base::Task<base::Result<std::string>> Metadata::get_acl(NodePtr node, Credentials credentials) {
     Compound compound("GETACL");
     compound.putfh(node->handle).getattr({Attr::acl});
-    const base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+    const Answer response = co_await fs_.call(*node, compound, credentials);
     if (!response) co_return base::fail(response);
     if (response->text.empty()) co_return base::fail(EOPNOTSUPP);
     co_return response->text;
@@ -21,7 +21,7 @@ base::Task<base::Result<std::string>> Metadata::get_xattr(NodePtr node, Credenti
                                                           std::string_view name) {
     Compound compound("GETXATTR");
     compound.putfh(node->handle).getxattr(name);
-    const base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+    const Answer response = co_await fs_.call(*node, compound, credentials);
     if (!response) co_return base::fail(response);
     co_return response->text;
 }
@@ -33,7 +33,7 @@ base::Task<base::Result<std::vector<std::string>>> Metadata::list_xattrs(NodePtr
     for (uint64_t cookie = 0; has_xattrs();) {
         Compound compound("LISTXATTRS");
         compound.putfh(node->handle).listxattrs(cookie);
-        base::Result<Response> response = co_await fs_.call(*node, compound, credentials);
+        Answer response = co_await fs_.call(*node, compound, credentials);
         // listxattr(2) needs no permission, so it shows what the caller may see.
         if (!response && (response.error().code == EOPNOTSUPP || response.error().code == EACCES)) break;
         if (!response) co_return base::fail(response);
@@ -54,7 +54,7 @@ base::Task<base::Result<>> Metadata::set_xattr(NodePtr node, Credentials credent
         compound.setxattr(static_cast<uint32_t>(mode), name, value);
     };
     while (true) {
-        const base::Result<Response> response = co_await modify(node, credentials, "SETXATTR", add);
+        const Answer response = co_await modify(node, credentials, "SETXATTR", add);
         if (response) co_return base::Result<>{};
         if (response.error().code != kInDoubt) co_return base::fail(response);
         const base::Result<std::string> present = co_await get_xattr(node, credentials, name);
@@ -66,7 +66,7 @@ base::Task<base::Result<>> Metadata::remove_xattr(NodePtr node, Credentials cred
                                                   std::string_view name) {
     const std::function<void(Compound&)> add = [&](Compound& compound) { compound.removexattr(name); };
     for (bool doubted = false;; doubted = true) {
-        const base::Result<Response> response = co_await modify(node, credentials, "REMOVEXATTR", add);
+        const Answer response = co_await modify(node, credentials, "REMOVEXATTR", add);
         if (response || (doubted && response.error().code == ENODATA)) co_return base::Result<>{};
         if (response.error().code != kInDoubt) co_return base::fail(response);
     }

@@ -127,8 +127,9 @@ bool Attributes::has_names() const {
            std::any_of(acl.begin(), acl.end(), [](const Ace& ace) { return !ace.name.empty(); });
 }
 
-Attributes decode_attributes(xprt::Decoder& xdr, FsInfo& info, std::string_view& raw_acl) {
-    Attributes attributes;
+// A listing has this run for each entry, so it is compiled as one piece.
+[[gnu::flatten]] void decode_attributes(xprt::Decoder& xdr, Attributes& attributes, FsInfo& info,
+                                        std::string_view& raw_acl) {
     attributes.present = Bitmap::decode(xdr);
     xprt::Decoder values(xdr.fixed(xdr.get<uint32_t>()));
     for (uint32_t index = 0; index < attributes.present.words.size(); ++index) {
@@ -138,7 +139,6 @@ Attributes decode_attributes(xprt::Decoder& xdr, FsInfo& info, std::string_view&
         }
     }
     if (!values.ok()) xdr.fail();
-    return attributes;
 }
 
 void NewAttributes::encode(xprt::Encoder& xdr) const {

@@ -138,7 +138,7 @@ struct FsInfo {
 };
 
 // Fails the decoder on an attribute that this client never asks for. `raw_acl` views the input.
-Attributes decode_attributes(xprt::Decoder& xdr, FsInfo& info, std::string_view& raw_acl);
+void decode_attributes(xprt::Decoder& xdr, Attributes& attributes, FsInfo& info, std::string_view& raw_acl);
 
 struct NewAttributes {
     struct Time {

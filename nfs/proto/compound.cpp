@@ -14,7 +14,6 @@ constexpr size_t kUnboundedAllowance = kMaxXattr + 2 * kMaxOpaque;
 }  // namespace
 
 Compound::Compound(std::string_view name, Kind kind) : name_(name) {
-    operations_.reserve(8);
     head_(std::string_view{}, 0U, 0U);  // tag, minor version, count
     if (kind == Kind::in_session) add(Op::sequence, 36).put(SequenceArguments{});
 }

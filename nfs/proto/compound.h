@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/container/static_vector.hpp>
 #include <memory>
 #include <span>
 #include <vector>
@@ -17,6 +18,8 @@ struct State {
     Stateid id;
     Health health = Health::missing;
 };
+
+constexpr uint32_t kMaxOperations = 48;  // in a COMPOUND
 
 struct OpenArguments {
     enum class Claim : uint32_t { name = 0, previous = 1, handle = 4, delegation = 5 };
@@ -116,9 +119,11 @@ public:
                    (offset == 0 && state->health == State::Health::missing);
         }
     };
-    [[nodiscard]] const std::vector<Use>& uses() const { return uses_; }
+    using Uses = boost::container::static_vector<Use, 4>;
+    using Operations = boost::container::static_vector<Op, kMaxOperations>;
+    [[nodiscard]] const Uses& uses() const { return uses_; }
     [[nodiscard]] std::string_view name() const { return name_; }
-    [[nodiscard]] const std::vector<Op>& operations() const { return operations_; }
+    [[nodiscard]] const Operations& operations() const { return operations_; }
     [[nodiscard]] uint32_t read_count() const { return read_count_; }
     [[nodiscard]] size_t write_count() const { return payload_.size(); }
     // The index of the first operation that changes something. Once that has succeeded, a failure
@@ -145,10 +150,10 @@ private:
     xprt::Encoder& out() { return payload_.empty() ? head_ : tail_; }
 
     std::string_view name_;
-    std::vector<Op> operations_;
+    Operations operations_;
     xprt::Encoder head_, tail_;  // tail_ follows the payload, and holds no stateid or owner
     xprt::Buffer payload_;
-    std::vector<Use> uses_;
+    Uses uses_;
     size_t client_id_at_ = 0;
     size_t max_results_ = 16;
     size_t effect_ = SIZE_MAX;

@@ -9,13 +9,17 @@ namespace {
 // knfsd misplaces a READ's data if the results before it run past the reply's first page.
 constexpr size_t kSafeReadOffset = 3968;
 
+bool is_dot(std::string_view name) {
+    return name == "." || name == "..";
+}
+
 class ResultDecoder {
 public:
     ResultDecoder(const Compound& compound, const xprt::Reply& reply, Response& response)
         : compound_(compound), reply_(reply), xdr_(reply.results.bytes()), out_(response) {}
 
     bool decode() {
-        const std::vector<Op>& operations = compound_.operations();
+        const Compound::Operations& operations = compound_.operations();
         xdr_(out_.status);
         xdr_.opaque(kMaxOpaque);
         const uint32_t count = xdr_.count(8);
@@ -108,7 +112,9 @@ private:
     void getattr() {
         std::string_view acl;
         out_.attributes_after_open = out_.done(Op::open);
-        out_.attributes.push_back(decode_attributes(xdr_, out_.info, acl));
+        out_.attributes.reserve(3);
+        decode_attributes(xdr_, out_.attributes.emplace_back(), out_.info, acl);
+        out_.has_names |= out_.attributes.back().has_names();
         if (out_.attributes.back().present == Bitmap{Attr::acl}) out_.text = acl;
     }
 
@@ -121,17 +127,21 @@ private:
 
     void readdir() {
         xdr_(out_.verifier);
+        out_.entries.reserve(xdr_.rest().size() / 200);
         FsInfo unused;
         std::string_view acl;
         while (xdr_.get<bool>()) {
-            DirEntry entry;
+            DirEntry& entry = out_.entries.emplace_back();
             xdr_(entry.cookie);
             entry.name = xdr_.opaque(kMaxOpaque);
-            entry.attributes = decode_attributes(xdr_, unused, acl);
-            if (entry.name == "." || entry.name == "..") continue;
+            decode_attributes(xdr_, entry.attributes, unused, acl);
+            out_.has_names |= entry.attributes.has_names();
+            if (is_dot(entry.name)) {
+                out_.entries.pop_back();
+                continue;
+            }
             require(!entry.name.empty() && entry.cookie > 2 &&
                     entry.name.find_first_of(std::string_view("/\0", 2)) == std::string::npos);
-            out_.entries.push_back(std::move(entry));
         }
         xdr_(out_.eof);
         require(out_.eof || !out_.entries.empty());
@@ -213,12 +223,12 @@ private:
 
 }  // namespace
 
-base::Result<Response> decode_response(const Compound& compound, const xprt::Reply& reply) {
-    base::Result<Response> response;
+Answer decode_response(const Compound& compound, const xprt::Reply& reply) {
+    auto response = std::make_unique<Response>();
     if (!ResultDecoder(compound, reply, *response).decode()) {
         return base::fail(EPROTO, fmt::format("the server's reply to {} is malformed", compound.name()));
     }
-    return response;
+    return Answer(std::move(response));
 }
 
 }  // namespace nfs

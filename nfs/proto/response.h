@@ -81,11 +81,29 @@ struct Response {
     std::vector<std::string> names;             // LISTXATTRS
     std::vector<Status> statuses;               // TEST_STATEID
     std::unique_ptr<Handshake> handshake;
+    bool has_names = false;  // some attributes have owners that are not numbers
 
     [[nodiscard]] bool done(Op op) const { return succeeded[static_cast<uint32_t>(op)]; }
 };
 
+// A Result<Response> that is cheap to hand up through the layers.
+class [[nodiscard]] Answer {
+public:
+    Answer(tl::unexpected<base::Error> failure = base::fail(EIO))
+        : error_(std::make_unique<base::Error>(std::move(failure.value()))) {}
+    explicit Answer(std::unique_ptr<Response> response) : response_(std::move(response)) {}
+
+    explicit operator bool() const { return response_ != nullptr; }
+    Response* operator->() const { return response_.get(); }
+    Response& operator*() const { return *response_; }
+    [[nodiscard]] const base::Error& error() const { return *error_; }
+
+private:
+    std::unique_ptr<Response> response_;
+    std::unique_ptr<base::Error> error_;
+};
+
 // Fails with EPROTO on anything malformed.
-[[nodiscard]] base::Result<Response> decode_response(const Compound& compound, const xprt::Reply& reply);
+[[nodiscard]] Answer decode_response(const Compound& compound, const xprt::Reply& reply);
 
 }  // namespace nfs

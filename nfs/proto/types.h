@@ -115,8 +115,7 @@ enum class Status : uint32_t {
 [[nodiscard]] tl::unexpected<base::Error> fail(Status status);
 [[nodiscard]] std::string name_of(Status status);
 
-template <class T>
-[[nodiscard]] bool failed_with(const base::Result<T>& result, Status status) {
+[[nodiscard]] bool failed_with(const auto& result, Status status) {
     return !result && result.error().status == static_cast<uint32_t>(status);
 }
 

@@ -32,14 +32,14 @@ base::Task<> Client::stop() {
     co_await releaser_.drain();
 }
 
-base::Task<base::Result<Response>> Client::call(Compound& compound, const xprt::AuthSys& auth,
-                                                Opening* opening, size_t needed) {
+base::Task<Answer> Client::call(Compound& compound, const xprt::AuthSys& auth, Opening* opening,
+                                size_t needed) {
     constexpr unsigned kMaxRepairs = 16;
     const size_t essential = std::min(compound.effect(), compound.operations().size() - 1) + 1;
     needed = std::min(needed, essential);
     base::Duration pause = 2ms;
     for (unsigned repairs = 0; repairs < kMaxRepairs;) {
-        base::Result<Response> response = co_await session_.call(compound, auth);
+        Answer response = co_await session_.call(compound, auth);
         if (!response) {
             if (response.error().code != kStateUnusable) co_return response;
             const base::Result<> repaired = co_await repair(compound);

@@ -39,8 +39,8 @@ public:
 
     // Rides out DELAY, GRACE and stateids that can be had again. Fails unless every operation up to the
     // first with an effect succeeded, or `needed` of them where that is given. The error may be kInDoubt.
-    base::Task<base::Result<Response>> call(Compound& compound, const xprt::AuthSys& auth,
-                                            Opening* opening = nullptr, size_t needed = SIZE_MAX);
+    base::Task<Answer> call(Compound& compound, const xprt::AuthSys& auth, Opening* opening = nullptr,
+                            size_t needed = SIZE_MAX);
 
     // opens.cpp
     [[nodiscard]] uint64_t new_owner() { return ++last_owner_; }
@@ -82,7 +82,7 @@ private:
     base::Task<> reclaim(std::shared_ptr<Open> open);
     base::Task<> reclaim(std::shared_ptr<Lock> lock);
     base::Task<> reclaim(std::shared_ptr<Delegation> delegation);
-    base::Task<base::Result<Response>> call_to_recover(Compound& compound, const xprt::AuthSys& auth);
+    base::Task<Answer> call_to_recover(Compound& compound, const xprt::AuthSys& auth);
     base::Task<> test_state();
 
     base::Task<base::Result<>> recover() override;

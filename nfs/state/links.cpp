@@ -70,7 +70,7 @@ Link* Links::pick(size_t bytes) const {
         }
     }
     if (best == nullptr) return first;
-    if (bytes >= kBulkBytes && usable > 2) return best;
+    if (bytes >= xprt::kBulkBytes && usable > 2) return best;
     return first->load <= best->load ? first : best;
 }
 
@@ -115,7 +115,7 @@ base::Task<base::Result<>> Links::connect_to(Link& link, xprt::Address address, 
     link.connection = *connection;
     link.address = address.host();
     link.trusted = trusted;
-    link.last_reply = base::Clock::now();
+    link.last_reply = base::now();
     co_return base::Result<>{};
 }
 
@@ -156,12 +156,12 @@ base::Task<> Links::attempt(Link& link, unsigned number, std::shared_ptr<bool> f
 base::Task<> Links::reconnect(Link& link) {
     base::Duration pause = 20ms;
     for (unsigned number = 0; !closed_ && !link.connected(); ++number) {
-        const base::Time started = base::Clock::now();
+        const base::Time started = base::now();
         const auto failed = std::make_shared<bool>(false);
         if (attempts_.running() < kMaxAttemptsPerLink * links_.size())
             attempts_.spawn(attempt(link, number, failed));
         while (!closed_ && !link.connected()) {
-            const base::Duration left = started + (*failed ? pause : kAttemptInterval) - base::Clock::now();
+            const base::Duration left = started + (*failed ? pause : kAttemptInterval) - base::now();
             if (left <= 0ms) break;
             co_await link.changed.wait_for(left);
         }

@@ -10,9 +10,6 @@
 
 namespace nfs {
 
-// A call that moves this much counts as bulk.
-constexpr size_t kBulkBytes = 96 << 10;
-
 // One of a session's paths to the server, and the connection that it has at present.
 struct Link {
     struct Outstanding : boost::intrusive::list_base_hook<> {

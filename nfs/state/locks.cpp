@@ -20,7 +20,7 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, LockRange ra
     } else {
         compound.lock(range, lock, wait, false);
     }
-    const base::Result<Response> response = co_await call(compound, *lock->open->credentials);
+    const Answer response = co_await call(compound, *lock->open->credentials);
     lock->busy = false;
     lock->idle.notify_all();
     if (!response) co_return base::fail(response);
@@ -39,7 +39,7 @@ base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, LockRange 
     lock->busy = true;
     Compound compound("LOCKU");
     compound.putfh(lock->open->file).locku(range, lock);
-    const base::Result<Response> response = co_await call(compound, *lock->open->credentials);
+    const Answer response = co_await call(compound, *lock->open->credentials);
     lock->busy = false;
     lock->idle.notify_all();
     const bool gone = lock->health == State::Health::lost || failed_with(response, Status::stale);

@@ -108,7 +108,7 @@ base::Task<base::Result<>> Client::confirm(std::shared_ptr<Open> open, uint32_t 
     OpenArguments arguments = open_arguments(*open, false);
     arguments.share_access |= share_access;
     Opening opening{open};
-    base::Result<Response> response = base::fail(EIO);
+    Answer response = base::fail(EIO);
     if (open->borrowed && (share_access & share::kWrite) == 0) {
         OpenArguments claim = arguments;
         claim.claim = OpenArguments::Claim::delegation;
@@ -183,7 +183,7 @@ void Client::keep_delegations(size_t count, base::Time used_since) {
 }
 
 void Client::return_idle_delegations() {
-    keep_delegations(kMaxDelegations, base::Clock::now() - kIdleDelegation);
+    keep_delegations(kMaxDelegations, base::now() - kIdleDelegation);
     if (usable_count_ > 0) idle_timer_.start(kIdleDelegation / 4, [this] { return_idle_delegations(); });
 }
 
@@ -198,7 +198,7 @@ void Client::recall(const Stateid& id, const FileHandle& file) {
     }
     // Its OPEN reply is still on the way, or was lost. The recall holds all that DELEGRETURN needs.
     constexpr size_t kMaxBatches = 1024;
-    unknown_recall_ = base::Clock::now();
+    unknown_recall_ = base::now();
     if (releaser_.backlog() > kMaxBatches) return;
     releaser_.add({Op::delegreturn, file, id, session_.machine(), session_.epoch()});
     releaser_.flush();

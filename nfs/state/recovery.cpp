@@ -64,9 +64,9 @@ void Client::lose(Lock& lock) {
     observer_.lock_lost(lock.open->file);
 }
 
-base::Task<base::Result<Response>> Client::call_to_recover(Compound& compound, const xprt::AuthSys& auth) {
+base::Task<Answer> Client::call_to_recover(Compound& compound, const xprt::AuthSys& auth) {
     while (true) {
-        base::Result<Response> response = co_await session_.call(compound, auth, Session::Purpose::recovery);
+        Answer response = co_await session_.call(compound, auth, Session::Purpose::recovery);
         if (!response || response->status == Status::ok) co_return response;
         if (response->status != Status::delay) co_return fail(response->status);
         co_await base::sleep(50ms);
@@ -79,7 +79,7 @@ base::Task<> Client::reclaim(std::shared_ptr<Open> open) {
     arguments.claim = OpenArguments::Claim::previous;
     Compound compound("OPEN");
     compound.putfh(open->file).open(arguments);
-    const base::Result<Response> response = co_await call_to_recover(compound, *open->credentials);
+    const Answer response = co_await call_to_recover(compound, *open->credentials);
     if (response) {
         Opening opening{open};
         adopt(opening, compound, *response);
@@ -101,7 +101,7 @@ base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
         } else {
             compound.lock(range, lock, false, true);
         }
-        const base::Result<Response> response = co_await call_to_recover(compound, *lock->open->credentials);
+        const Answer response = co_await call_to_recover(compound, *lock->open->credentials);
         if (!response && response.error().code == kInDoubt) co_return;
         if (!response) {
             // What was reclaimed so far would be held for ever, since nobody unlocks a lost lock.
@@ -125,7 +125,7 @@ base::Task<> Client::reclaim(std::shared_ptr<Delegation> delegation) {
     arguments.held = DelegationType::read;
     Compound compound("OPEN");
     compound.putfh(delegation->file).open(arguments).getattr({Attr::change});
-    const base::Result<Response> response =
+    const Answer response =
         co_await session_.call(compound, *delegation->credentials, Session::Purpose::recovery);
     if (!response || !response->done(Op::open)) co_return;
     adopt(opening, compound, *response);
@@ -184,7 +184,7 @@ base::Task<base::Result<>> Client::recover() {
     }
     Compound compound("RECLAIM_COMPLETE");
     compound.reclaim_complete();
-    const base::Result<Response> response = co_await call_to_recover(compound, *session_.machine());
+    const Answer response = co_await call_to_recover(compound, *session_.machine());
     if (!response && !failed_with(response, Status::complete_already)) co_return base::fail(response);
     if (std::exchange(recovered_epoch_, epoch) != 0) observer_.server_restarted();
     co_return base::Result<>{};
@@ -198,7 +198,7 @@ void Client::state_revoked() {
 base::Task<> Client::test_state() {
     constexpr size_t kPerCall = 128;
     // The flag may stay up for state that this client never heard of.
-    const base::Duration rest = tested_ + 200ms - base::Clock::now();
+    const base::Duration rest = tested_ + 200ms - base::now();
     if (rest > 0ms) co_await base::sleep(rest);
 
     std::vector<Stateid> ids;
@@ -216,7 +216,7 @@ base::Task<> Client::test_state() {
         const auto some = std::span(ids).subspan(first, std::min(kPerCall, ids.size() - first));
         Compound compound("TEST_STATEID");
         compound.test_stateid(some);
-        const base::Result<Response> response = co_await call(compound, *session_.machine());
+        const Answer response = co_await call(compound, *session_.machine());
         if (!response || response->epoch != epoch || response->statuses.size() != some.size()) {
             callbacks_missed();
             break;
@@ -233,7 +233,7 @@ base::Task<> Client::test_state() {
         }
     }
     releaser_.flush();
-    tested_ = base::Clock::now();
+    tested_ = base::now();
     testing_ = false;
 }
 

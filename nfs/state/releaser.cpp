@@ -56,7 +56,7 @@ base::Task<> Releaser::send(std::vector<Item> batch) {
             ends.push_back(compound.operations().size());
         }
         if (ends.back() == 1) break;
-        const base::Result<Response> response = co_await session_.call(compound, *left.front().credentials);
+        const Answer response = co_await session_.call(compound, *left.front().credentials);
         const size_t completed = response ? response->completed : 0;
         left = left.subspan(std::upper_bound(ends.begin(), ends.end(), completed) - ends.begin());
         if (left.empty()) break;

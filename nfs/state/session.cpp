@@ -16,7 +16,7 @@ base::Task<> wait_until(base::Condition& condition, base::Time deadline) {
     if (deadline == kNever) {
         co_await condition.wait();
     } else {
-        const base::Duration left = deadline - base::Clock::now();
+        const base::Duration left = deadline - base::now();
         co_await condition.wait_for(left);
     }
 }
@@ -40,8 +40,8 @@ struct Session::Request {
     bool in_doubt = false;    // the server may have executed the slot's present sequence id
     bool unanswered = false;  // it has executed an earlier one, and kept no reply
 
-    [[nodiscard]] bool bulk() const { return weight_of(compound) >= kBulkBytes; }
-    [[nodiscard]] bool overdue() const { return deadline != kNever && base::Clock::now() >= deadline; }
+    [[nodiscard]] bool bulk() const { return weight_of(compound) >= xprt::kBulkBytes; }
+    [[nodiscard]] bool overdue() const { return deadline != kNever && base::now() >= deadline; }
     [[nodiscard]] tl::unexpected<base::Error> time_out(Recovery recovery) const {
         ++stats.timeouts;
         return base::fail(recovery == Recovery::soft ? EIO : ETIMEDOUT, "the server does not respond");
@@ -49,27 +49,25 @@ struct Session::Request {
 };
 
 base::Time Session::deadline() const {
-    if (!mounted_) return base::Clock::now() + kMountPatience;
+    if (!mounted_) return base::now() + kMountPatience;
     if (config_.recovery == Recovery::hard) return kNever;
-    return base::Clock::now() + config_.timeo * (config_.retrans + 1);
+    return base::now() + config_.timeo * (config_.retrans + 1);
 }
 
-base::Task<base::Result<Response>> Session::call(Compound& compound, const xprt::AuthSys& auth,
-                                                 Purpose purpose) {
-    const base::Time started = base::Clock::now();
+base::Task<Answer> Session::call(Compound& compound, const xprt::AuthSys& auth, Purpose purpose) {
+    const base::Time started = base::now();
     CallStats& stats = stats_.calls[compound.name()];
     Request request{compound, auth, purpose, stats, purpose == Purpose::recovery ? kNever : deadline()};
-    base::Result<Response> response = co_await send(request);
+    Answer response = co_await send(request);
     if (!response && response.error().code == kStateUnusable) co_return response;
 
-    account(compound, auth, response, started);
+    account(stats, compound, auth, response, started);
     co_return response;
 }
 
-void Session::account(const Compound& compound, const xprt::AuthSys& auth,
-                      const base::Result<Response>& response, base::Time started) {
-    CallStats& stats = stats_.calls[compound.name()];
-    const base::Duration total = base::Clock::now() - started;
+void Session::account(CallStats& stats, const Compound& compound, const xprt::AuthSys& auth,
+                      const Answer& response, base::Time started) {
+    const base::Duration total = base::now() - started;
     ++stats.calls;
     stats.total += total;
     ++stats.latency.counts[Histogram::bucket(total / 1us)];
@@ -83,11 +81,13 @@ void Session::account(const Compound& compound, const xprt::AuthSys& auth,
 }
 
 // Sends the request in a slot of the current session, and in the next session if this one ends first.
-base::Task<base::Result<Response>> Session::send(Request& request) {
+base::Task<Answer> Session::send(Request& request) {
     while (true) {
-        const base::Result<> waited = co_await await_slot(request);
-        if (!waited) co_return base::fail(waited);
-        base::Result<Response> response = co_await send_in_slot(request);
+        if (!take_slot(request, false)) {
+            const base::Result<> waited = co_await await_slot(request);
+            if (!waited) co_return base::fail(waited);
+        }
+        Answer response = co_await send_in_slot(request);
         Channel& channel = *request.channel;
         if (request.in_doubt && !channel.dead && !aborted_) {
             tasks_.spawn(retire_slot(request.channel, request.slot));
@@ -106,18 +106,25 @@ bool Session::ready_for(const Request& request) const {
     return has_session() && (channel_->recovered || request.purpose == Purpose::recovery);
 }
 
+// A request that has not queued does not overtake those that have.
+bool Session::take_slot(Request& request, bool queued) {
+    base::Condition& slot_free = slot_free_[request.bulk() ? 1 : 0];
+    if (aborted_ || !ready_for(request) || !channel_->slots.available(request.bulk()) ||
+        (!queued && slot_free.has_waiters()))
+        return false;
+    request.channel = channel_;
+    request.slot = channel_->slots.acquire();
+    if (queued && channel_->slots.available(request.bulk())) slot_free.notify_one();
+    return true;
+}
+
 base::Task<base::Result<>> Session::await_slot(Request& request) {
     base::Condition& slot_free = slot_free_[request.bulk() ? 1 : 0];
     bool queued = false;
     while (!aborted_) {
         if (request.purpose == Purpose::recovery && !has_session()) co_return base::fail(kInDoubt);
+        if (take_slot(request, queued)) co_return base::Result<>{};
         const bool ready = ready_for(request);
-        if (ready && channel_->slots.available(request.bulk()) && (queued || !slot_free.has_waiters())) {
-            request.channel = channel_;
-            request.slot = channel_->slots.acquire();
-            if (channel_->slots.available(request.bulk())) slot_free.notify_one();
-            co_return base::Result<>{};
-        }
         if (request.overdue()) co_return request.time_out(config_.recovery);
         if (ready && !std::exchange(queued, true)) ++stats_.counters.slot_waits;
         base::Condition& condition = ready ? slot_free : changed_;
@@ -138,12 +145,12 @@ void Session::wake_all() {
 
 // Sends the request, and replays it with the same slot and sequence id until there is an answer.
 // Fails with kInDoubt when the session ends.
-base::Task<base::Result<Response>> Session::send_in_slot(Request& request) {
+base::Task<Answer> Session::send_in_slot(Request& request) {
     constexpr unsigned kMaxRefusals = 8;
     Compound& compound = request.compound;
     Channel& channel = *request.channel;
     SlotTable& slots = channel.slots;
-    const base::Time first_sent = base::Clock::now();
+    const base::Time first_sent = base::now();
     base::Duration pause = 2ms;
     for (unsigned refusals = 0; refusals < kMaxRefusals;) {
         if (aborted_) co_return base::fail(EIO, "the mount has ended");
@@ -165,15 +172,18 @@ base::Task<base::Result<Response>> Session::send_in_slot(Request& request) {
         compound.set_sequence(sequence, client_id_.value_or(0));
         const uint64_t epoch = epoch_;
         const bool replay = std::exchange(request.in_doubt, true);
-        base::Result<Response> response = co_await transmit(*link, compound, request.auth, request.stats);
+        Answer response = co_await transmit(*link, compound, request.auth, request.stats);
         if (!response) {
-            if (response.error().code == ECONNRESET) {
-                // Whatever makes the server hang up may do so again.
+            if (response.error().code == ENOMEM)
+                base::log::warning("{}; trying again", response.error().message);
+            if (response.error().code == ECONNRESET || response.error().code == ENOMEM) {
+                // Whatever made the call fail may do so again.
                 if (replay) co_await base::sleep(pause);
                 pause = std::min<base::Duration>(pause * 2, 250ms);
                 continue;
             }
-            base::log::error("{} failed: {}", compound.name(), base::describe(response.error()));
+            if (!aborted_)
+                base::log::error("{} failed: {}", compound.name(), base::describe(response.error()));
             co_return base::fail(response.error().code == EACCES ? EACCES : EIO, response.error().message);
         }
         response->epoch = epoch;
@@ -233,15 +243,15 @@ base::Task<base::Result<Response>> Session::send_in_slot(Request& request) {
     co_return base::fail(EIO, "the server keeps refusing the call");
 }
 
-base::Task<base::Result<Response>> Session::transmit(Link& link, const Compound& compound,
-                                                     const xprt::AuthSys& auth, CallStats& stats) {
+base::Task<Answer> Session::transmit(Link& link, const Compound& compound, const xprt::AuthSys& auth,
+                                     CallStats& stats) {
     const std::shared_ptr<xprt::Connection> connection = link.connection;
     if (!connection) co_return base::fail(ECONNRESET, link.last_error);
     xprt::Call call = compound.as_call(auth, limits_.max_response_cached);
     call.max_results = std::min(call.max_results, pool_.largest() - 8192);
     const size_t weight = weight_of(compound);
     Link::Outstanding outstanding;
-    outstanding.since = base::Clock::now();
+    outstanding.since = base::now();
     link.outstanding.push_back(outstanding);
     link.load += weight;
     ++link.calls;
@@ -253,11 +263,11 @@ base::Task<base::Result<Response>> Session::transmit(Link& link, const Compound&
     link.outstanding.erase(link.outstanding.iterator_to(outstanding));
     link.load -= weight;
     if (!reply) co_return base::fail(reply);
-    link.last_reply = base::Clock::now();
+    link.last_reply = base::now();
     stats.round_trip += link.last_reply - outstanding.since - reply->queued;
     stats.queued += reply->queued;
     stats.bytes_received += reply->results.size() + (reply->placed ? reply->placed->size() : 0);
-    base::Result<Response> response = decode_response(compound, *reply);
+    Answer response = decode_response(compound, *reply);
     if (response) response->sent = outstanding.since;
     co_return response;
 }
@@ -270,7 +280,7 @@ base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slo
     request.channel = channel;
     request.slot = slot;
     request.in_doubt = true;
-    const base::Result<Response> response = co_await send_in_slot(request);
+    const Answer response = co_await send_in_slot(request);
     if (!response && request.in_doubt) lose(*channel, "a slot is out of step");
     release_slot(*channel, slot);
 }
@@ -279,9 +289,9 @@ base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slo
 base::Task<> Session::renew(Link& link) {
     Compound compound("SEQUENCE");
     Request request{compound, *machine_, Purpose::recovery, stats_.calls[compound.name()], kNever, &link};
-    const base::Time started = base::Clock::now();
-    const base::Result<Response> response = co_await send(request);
-    account(compound, *machine_, response, started);
+    const base::Time started = base::now();
+    const Answer response = co_await send(request);
+    account(request.stats, compound, *machine_, response, started);
 }
 
 void Session::note_flags(uint32_t flags, Link& link) {
@@ -291,7 +301,7 @@ void Session::note_flags(uint32_t flags, Link& link) {
     callbacks_down_ = down;
     if (flags == 0 || !channel_->recovered) return;
 
-    const base::Time now = base::Clock::now();
+    const base::Time now = base::now();
     if ((flags & (kExpiredAllState | kExpiredSomeState | kAdminStateRevoked | kRecallableStateRevoked)) !=
         0) {
         observer_.state_revoked();

@@ -41,8 +41,7 @@ public:
 
     // Fails with kInDoubt, kStateUnusable, a soft time-out, or EIO. A call for recovery fails as soon as
     // the session does. The status of an operation after SEQUENCE is the caller's business.
-    base::Task<base::Result<Response>> call(Compound& compound, const xprt::AuthSys& auth,
-                                            Purpose purpose = Purpose::normal);
+    base::Task<Answer> call(Compound& compound, const xprt::AuthSys& auth, Purpose purpose = Purpose::normal);
 
     // Until this is called, calls give up after a while even on a hard mount.
     void set_mounted(std::chrono::seconds lease);
@@ -68,15 +67,16 @@ private:
     struct Request;
 
     // session.cpp: calls
-    base::Task<base::Result<Response>> send(Request& request);
+    base::Task<Answer> send(Request& request);
     base::Task<base::Result<>> await_slot(Request& request);
-    base::Task<base::Result<Response>> send_in_slot(Request& request);
-    base::Task<base::Result<Response>> transmit(Link& link, const Compound& compound,
-                                                const xprt::AuthSys& auth, CallStats& stats);
+    base::Task<Answer> send_in_slot(Request& request);
+    base::Task<Answer> transmit(Link& link, const Compound& compound, const xprt::AuthSys& auth,
+                                CallStats& stats);
     base::Task<> retire_slot(std::shared_ptr<Channel> channel, uint32_t slot);
     base::Task<> renew(Link& link);
-    void account(const Compound& compound, const xprt::AuthSys& auth, const base::Result<Response>& response,
-                 base::Time started);
+    [[nodiscard]] bool take_slot(Request& request, bool queued);
+    static void account(CallStats& stats, const Compound& compound, const xprt::AuthSys& auth,
+                        const Answer& response, base::Time started);
     void release_slot(Channel& channel, uint32_t slot);
     void note_flags(uint32_t flags, Link& link);
     void wake_all();
@@ -89,8 +89,8 @@ private:
     base::Task<base::Result<>> join(Link& link);
     base::Task<base::Result<>> bind(Link& link);
     base::Task<base::Result<>> establish(Link& link);
-    base::Task<base::Result<Response>> exchange_id(Link& link);
-    base::Task<base::Result<Response>> call_alone(Link& link, Compound& compound);
+    base::Task<Answer> exchange_id(Link& link);
+    base::Task<Answer> call_alone(Link& link, Compound& compound);
     base::Task<> recover(std::shared_ptr<Channel> channel);
     void admit(Link& link);
     void lose(Channel& channel, std::string_view why);

@@ -15,7 +15,6 @@ namespace {
 
 // knfsd divides a fixed amount of memory by this to get the number of slots. A create's reply fits.
 constexpr uint32_t kMaxResponseCached = 1280;
-constexpr uint32_t kMaxOperations = 48;
 constexpr uint32_t kMinOperations = 10;
 constexpr base::Duration kHandshakePatience = 10s;
 
@@ -75,7 +74,7 @@ base::Task<> Session::stop() {
         channel_->dead = true;
         Compound session("DESTROY_SESSION", Compound::Kind::alone);
         session.destroy_session(channel_->id);
-        base::Result<Response> response = co_await call_alone(*link, session);
+        Answer response = co_await call_alone(*link, session);
         Compound client("DESTROY_CLIENTID", Compound::Kind::alone);
         client.destroy_clientid(client_id_.value_or(0));
         if (response) response = co_await call_alone(*link, client);
@@ -102,7 +101,7 @@ base::Task<> Session::maintain(Link& link) {
             if (stopping_) break;
             ++link.connects;
         }
-        const base::Time began = base::Clock::now();
+        const base::Time began = base::now();
         const base::Result<> joined = co_await join(link);
         if (joined) {
             co_await watch(link);
@@ -112,7 +111,7 @@ base::Task<> Session::maintain(Link& link) {
         if (stopping_) break;
         if (!link.connected()) note_reachability(link.last_error);
         // A link that fails at once, again and again, is retried more slowly.
-        if (base::Clock::now() - began > 1s) pause = 0ms;
+        if (base::now() - began > 1s) pause = 0ms;
         if (link.refused) pause = 5s;
         if (pause > 0ms) co_await link.changed.wait_for(pause);
         pause = std::clamp<base::Duration>(pause * 2, 2ms, 250ms);
@@ -122,7 +121,7 @@ base::Task<> Session::maintain(Link& link) {
 // Returns when the link is no longer usable, and makes it so if a call takes too long.
 base::Task<> Session::watch(Link& link) {
     while (link.usable() && !stopping_) {
-        const base::Time now = base::Clock::now();
+        const base::Time now = base::now();
         const base::Duration renewal = base::Duration(lease_) / 3;
         const base::Duration patience =
             config_.recovery == Recovery::hard ? std::max<base::Duration>(config_.timeo, 1s) : config_.timeo;
@@ -166,14 +165,14 @@ base::Task<base::Result<>> Session::bind(Link& link) {
     const std::shared_ptr<Channel> channel = channel_;
     bool same_server = true;
     if (!link.trusted) {  // session trunking: RFC 8881, section 2.10.5
-        const base::Result<Response> identity = co_await exchange_id(link);
+        const Answer identity = co_await exchange_id(link);
         if (!identity) co_return base::fail(identity);
         same_server = identity->handshake->server == server_ && identity->handshake->client_id == client_id_;
     }
     if (same_server) {
         Compound compound("BIND_CONN_TO_SESSION", Compound::Kind::alone);
         compound.bind_conn_to_session(channel->id);
-        const base::Result<Response> response = co_await call_alone(link, compound);
+        const Answer response = co_await call_alone(link, compound);
         if (response) {
             channel->backchannel |= response->handshake->backchannel;
             if (!channel->dead) admit(link);
@@ -190,7 +189,7 @@ base::Task<base::Result<>> Session::bind(Link& link) {
     co_return base::fail(EXDEV, why);
 }
 
-base::Task<base::Result<Response>> Session::exchange_id(Link& link) {
+base::Task<Answer> Session::exchange_id(Link& link) {
     Compound compound("EXCHANGE_ID", Compound::Kind::alone);
     compound.exchange_id(verifier_, owner_);
     co_return co_await call_alone(link, compound);
@@ -201,7 +200,7 @@ base::Task<base::Result<>> Session::establish(Link& link) {
     const ChannelAttributes wanted{
         0, max_message, max_message, kMaxResponseCached, kMaxOperations, SlotTable::kMaxSlots};
     establishing_ = true;
-    base::Result<Response> response;
+    Answer response;
     if (channel_ && client_id_) {
         Compound compound("DESTROY_SESSION", Compound::Kind::alone);
         compound.destroy_session(channel_->id);
@@ -260,18 +259,18 @@ base::Task<> Session::recover(std::shared_ptr<Channel> channel) {
 }
 
 // Sends an operation that stands outside the session. Its status becomes the result's.
-base::Task<base::Result<Response>> Session::call_alone(Link& link, Compound& compound) {
-    const base::Time deadline = base::Clock::now() + kHandshakePatience;
+base::Task<Answer> Session::call_alone(Link& link, Compound& compound) {
+    const base::Time deadline = base::now() + kHandshakePatience;
     base::Timer timer;
     timer.start(kHandshakePatience,
                 [&link] { link.disconnect("the server accepts connections but does not answer"); });
     CallStats& stats = stats_.calls[compound.name()];
     compound.set_minor_version(minor_version_);
     while (true) {
-        const base::Time started = base::Clock::now();
-        base::Result<Response> response = co_await transmit(link, compound, *machine_, stats);
-        account(compound, *machine_, response, started);
-        if (!response && base::Clock::now() >= deadline) {
+        const base::Time started = base::now();
+        Answer response = co_await transmit(link, compound, *machine_, stats);
+        account(stats, compound, *machine_, response, started);
+        if (!response && base::now() >= deadline) {
             co_return base::fail(ETIMEDOUT,
                                  fmt::format("{} accepts connections but does not answer: check that "
                                              "an NFS server is on port {}",

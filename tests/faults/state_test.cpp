@@ -99,8 +99,7 @@ TEST_F(RdmaState, GracePeriodMissed) {
         // One script, since starting another would close its copies of the open files, and wait for the
         // daemon.
         on_server("kill -STOP " + std::to_string(daemon().pid()) +
-                  "; rpc.nfsd 0; nfsd_start; echo Y >/proc/fs/nfsd/v4_end_grace; kill -CONT " +
-                  std::to_string(daemon().pid()));
+                  "; rpc.nfsd 0; nfsd_start; end_grace; kill -CONT " + std::to_string(daemon().pid()));
     });
 }
 

@@ -10,6 +10,8 @@ rxe_up() {
     ip link set "$2" mtu 9000 up
     ip addr add $SERVER/24 dev "$2"
     rdma link add "$1" type rxe netdev "$2"
+    # The kernel gives the device its addresses in the background, and until then there is no route.
+    until grep -qs ':ffff:' /sys/class/infiniband/"$1"/ports/1/gids/[0-3]; do sleep 0.05; done
 }
 
 nfsd_start() {

@@ -63,7 +63,9 @@ public:
         co_return std::move(*pending.outcome);
     }
 
-    bool poll() override {
+    bool poll() override { return !idle() && step(); }
+
+    bool step() {
         const auto self = shared_from_this();
         const auto worked = progress();
         if (!worked) lose(worked.error());
@@ -72,11 +74,12 @@ public:
 
     bool arm() override {
         if (endpoint_->sends().has_unposted()) return true;
+        if (endpoint_->armed()) return false;
         const auto self = shared_from_this();
         const auto fresh = endpoint_->arm();
         if (!fresh) lose(fresh.error());
         // What arrived before the queue was armed raises no event.
-        return !fresh || (*fresh && poll());
+        return !fresh || step();
     }
 
 private:
@@ -86,6 +89,12 @@ private:
         Buffer long_call;
         std::vector<Keys> keys;  // of all that the server may reach
     };
+
+    // Only the server's own calls can arrive, and they raise an event.
+    [[nodiscard]] bool idle() const {
+        return awaited_replies() == 0 && endpoint_->armed() && !endpoint_->sends().has_unposted() &&
+               !endpoint_->sends().has_awaited();
+    }
 
     void release() override {
         probe_timer_.cancel();

@@ -136,8 +136,7 @@ base::Result<std::optional<Buffer>> Endpoint::receive() {
     return completion.status == IBV_WC_WR_FLUSH_ERR && !sent ? base::fail(sent) : base::fail(message);
 }
 
-base::Result<bool> Endpoint::arm() {
-    if (armed_) return false;
+base::Result<> Endpoint::arm() {
     errno = ibv_req_notify_cq(receive_queue_.get(), 0);
     if (errno != 0) return system_failure("arm a completion queue");
     armed_ = true;
@@ -147,7 +146,7 @@ base::Result<bool> Endpoint::arm() {
         if (ibv_get_cq_event(channel_.get(), &queue, &context) == 0) ibv_ack_cq_events(queue, 1);
         armed_ = false;
     });
-    return true;
+    return {};
 }
 
 }  // namespace xprt::rdma

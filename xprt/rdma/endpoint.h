@@ -29,8 +29,9 @@ public:
     [[nodiscard]] base::Result<> expect(size_t replies);
     // The next message, if one has arrived.
     [[nodiscard]] base::Result<std::optional<Buffer>> receive();
-    // Has the next message wake the loop. False if that was so already.
-    [[nodiscard]] base::Result<bool> arm();
+    // Has the next message wake the loop.
+    [[nodiscard]] base::Result<> arm();
+    [[nodiscard]] bool armed() const { return armed_; }
 
 private:
     Endpoint() = default;

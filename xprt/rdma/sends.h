@@ -31,6 +31,7 @@ public:
     // A zero-length RDMA Write. It takes no credit, and fails the queue pair unless the peer acknowledges.
     void probe();
 
+    [[nodiscard]] bool has_awaited() const { return awaited_ > 0; }
     [[nodiscard]] bool has_unposted() const { return unposted_ > 0; }
     [[nodiscard]] base::Result<> flush();
     // Takes the send queue's completions.

@@ -6,8 +6,7 @@
 namespace nfs {
 namespace {
 
-base::Result<Response> decode(const Compound& compound, const xprt::Encoder& results,
-                              size_t size = SIZE_MAX) {
+Answer decode(const Compound& compound, const xprt::Encoder& results, size_t size = SIZE_MAX) {
     xprt::Reply reply;
     reply.results = xprt::Buffer::on_heap(std::min(size, results.size()));
     std::copy_n(results.bytes().data(), reply.results.size(), reply.results.data());
@@ -35,7 +34,7 @@ TEST(Response, EveryTruncationIsRefused) {
     Compound compound = alone();
     compound.readdir(0, {}, 4096, {});
     const xprt::Encoder results = listing_of("name", 7);
-    const base::Result<Response> whole = decode(compound, results);
+    const Answer whole = decode(compound, results);
     ASSERT_TRUE(whole);
     ASSERT_EQ(whole->entries.size(), 1U);
     EXPECT_EQ(whole->entries[0].name, "name");
@@ -62,10 +61,10 @@ TEST(Response, CountsBeyondWhatWasAskedAreRefused) {
     for (const uint32_t count : {10U, 11U}) {
         xprt::Encoder written = reply_to(Op::write);
         written(count, Stability::unstable, Verifier{});
-        EXPECT_EQ(decode(write, written).has_value(), count == 10);
+        EXPECT_EQ(static_cast<bool>(decode(write, written)), count == 10);
         xprt::Encoder data = reply_to(Op::read);
         data(false, std::string(count, 'x'));
-        EXPECT_EQ(decode(read, data).has_value(), count == 10);
+        EXPECT_EQ(static_cast<bool>(decode(read, data)), count == 10);
     }
 }
 
@@ -76,7 +75,7 @@ TEST(Response, SuccessMustCoverEveryOperation) {
 
     xprt::Encoder failed;
     failed(Status::stale, "", 2U, Op::putrootfh, Status::ok, Op::getfh, Status::stale);
-    const base::Result<Response> response = decode(compound, failed);
+    const Answer response = decode(compound, failed);
     ASSERT_TRUE(response);
     EXPECT_EQ(response->completed, 1U);
     EXPECT_EQ(fail(response->status).value().code, ESTALE);
@@ -88,7 +87,7 @@ TEST(Response, OwnersAreNumbersOrNames) {
     xprt::Encoder results = reply_to(Op::getattr);
     Bitmap{Attr::owner, Attr::owner_group}.encode(results);
     results(24U, "1000", "lab@example");
-    const base::Result<Response> response = decode(compound, results);
+    const Answer response = decode(compound, results);
     ASSERT_TRUE(response);
     EXPECT_EQ(response->attributes[0].stat.uid, 1000U);
     EXPECT_EQ(response->attributes[0].stat.gid, kNobody);
@@ -155,7 +154,9 @@ TEST(Callback, EachOperationReachesTheClient) {
     xprt::Decoder attributes(results.bytes().last(32));
     FsInfo info;
     std::string_view acl;
-    const Stat stat = decode_attributes(attributes, info, acl).stat;
+    Attributes decoded;
+    decode_attributes(attributes, decoded, info, acl);
+    const Stat& stat = decoded.stat;
     EXPECT_TRUE(attributes.ok());
     EXPECT_EQ(stat.change, 77U);
     EXPECT_EQ(stat.size, 88U);
