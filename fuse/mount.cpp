@@ -21,8 +21,10 @@ struct Mount::Impl {
     void check_goodbye(uint64_t replies_before, unsigned silent_checks);
 };
 
-Mount::Mount(MountSpec spec, nfs::Config config)
-    : impl_(std::make_unique<Impl>(std::move(spec), std::move(config))) {}
+Mount::Mount(MountSpec spec, nfs::Config config) : impl_(std::make_unique<Impl>()) {
+    impl_->spec = std::move(spec);
+    impl_->config = std::move(config);
+}
 
 Mount::~Mount() = default;
 

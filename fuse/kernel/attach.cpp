@@ -130,10 +130,12 @@ base::Task<base::Result<>> attach(Server& server) {
 }
 
 void detach(Server& server) {
+    const bool gone = server.channel && server.channel->gone();
     server.channel = nullptr;
     if (server.session == nullptr) return;
-    // After a lazy unmount, the path may lead to another mount.
-    if (device_at(server.spec.mountpoint) == server.device) fuse_session_unmount(server.session);
+    // libfuse unmounts by path unless the connection has ended. After a lazy unmount, the path may lead to
+    // another mount.
+    if (gone || device_at(server.spec.mountpoint) == server.device) fuse_session_unmount(server.session);
     fuse_session_destroy(std::exchange(server.session, nullptr));
 }
 

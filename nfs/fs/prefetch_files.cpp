@@ -62,7 +62,7 @@ std::shared_ptr<Prefetcher::Plan> Prefetcher::plan_for(Node& directory, uint32_t
         plans_.splice(plans_.begin(), plans_, found);
     } else {
         if (plans_.size() == kMaxPlans) plans_.pop_back();
-        plans_.push_front(std::make_shared<Plan>(directory.weak_from_this(), uid));
+        plans_.push_front(std::make_shared<Plan>(Plan{directory.weak_from_this(), uid}));
     }
     plans_.front()->used = base::now();
     return plans_.front();

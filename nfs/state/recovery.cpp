@@ -107,7 +107,7 @@ base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
             // What was reclaimed so far would be held for ever, since nobody unlocks a lost lock.
             Compound release("LOCKU");
             release.putfh(lock->open->file).locku(LockRange{}, lock);
-            if (epoch != 0) co_await call_to_recover(release, *lock->open->credentials);
+            if (epoch != 0) static_cast<void>(co_await call_to_recover(release, *lock->open->credentials));
             co_return lose(*lock);
         }
         lock->id = response->stateid;

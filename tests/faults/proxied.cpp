@@ -13,8 +13,9 @@ void Ganesha::restart() {
     const Path log = state_.path() / "log";
     process_.reset();
     write_file(log, "");
-    process_.emplace(Command{"env", "GANESHA_STATE=" + state_.path().string(), FAULTS_DIR "/../lab/ganesha",
-                             folder(), std::to_string(port_), state_.path() / "more"});
+    process_.emplace(Command{"env", "GANESHA_STATE=" + state_.path().string(),
+                             Path(FAULTS_DIR) / "../lab/ganesha", folder(), std::to_string(port_),
+                             state_.path() / "more"});
     const auto serving = [&] { return read_file(log).find("NFS SERVER INITIALIZED") != std::string::npos; };
     if (!eventually([&] { return serving() || !process_->running(); }) || !serving()) {
         throw std::runtime_error("Ganesha did not start:\n" + process_->output() + read_file(log));
