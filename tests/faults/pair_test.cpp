@@ -10,10 +10,17 @@ namespace {
 
 class Pair : public KnfsdTest {
 protected:
-    static void set_loss(const std::string& change) {
-        const std::string command = "tc qdisc " + change;
-        on_server(command);
-        shell(command);
+    // A packet sent while a qdisc is added or deleted ruins its queue pair, and soft-RoCE never replaces the
+    // one that makes connections. So netem goes in while all is quiet, and stays.
+    static void SetUpTestSuite() { set_loss(0); }
+
+    static std::string loss(int percent) {
+        return "tc qdisc replace dev eth0 root handle 1: netem limit 100000 loss " + std::to_string(percent) +
+               "%";
+    }
+    static void set_loss(int percent) {
+        on_server(loss(percent));
+        shell(loss(percent));
     }
 };
 
@@ -22,13 +29,13 @@ TEST_F(Pair, BlackHoleUnderLoad) {
     mount();
     start_load();
     for (const std::chrono::seconds length : {1s, 12s}) {
-        set_loss("add dev eth0 root netem loss 100%");
+        set_loss(100);
         std::this_thread::sleep_for(length / 2.0);
         const size_t rounds = load_->rounds();
         std::this_thread::sleep_for(length / 2.0);
         EXPECT_LE(load_->rounds(), rounds + 1);
         EXPECT_FALSE(status().at("connections").empty());
-        set_loss("del dev eth0 root");
+        set_loss(0);
         expect_resumption("a black hole of " + std::to_string(length.count()) + " s");
     }
     finish_load();
@@ -85,11 +92,11 @@ TEST_F(Pair, PowerCutLosesUncommittedDataWhichIsSentAgain) {
     EXPECT_TRUE(eventually([&] { return std::stoul(on_server("stat -c %s " + victim)) == kSize; }));
     EXPECT_EQ(counter("bytes_resent"), 0U);
     // A dead machine's cable drops packets. QEMU would hold them, and with them their queue pairs.
-    shell("tc qdisc add dev eth0 root netem loss 100%");
+    shell(loss(100));
     write_file("/out/power-cut", "");
     ASSERT_TRUE(eventually([] { return !std::filesystem::exists("/out/power-cut"); }));
     ASSERT_TRUE(eventually([] { return std::filesystem::exists("/out/server-up"); }, 180s));
-    shell("tc qdisc del dev eth0 root");
+    shell(loss(0));
     await_end_of_grace();
     expect_resumption("the server's machine booted again, and its grace period ended");
     *stage = 3;
