@@ -166,15 +166,22 @@ base::Task<base::Result<>> CmId::resolve(const ConnectOptions& options, base::Ti
     remote_ = options.remote;
     auto* local = options.local ? const_cast<sockaddr*>(options.local->get()) : nullptr;
     const auto no_route = [this] { return tl::unexpected(explain({RDMA_CM_EVENT_ADDR_ERROR})); };
-    if (rdma_resolve_addr(&id(), local, const_cast<sockaddr*>(remote_.get()), milliseconds_until(deadline)) !=
-        0) {
-        if (local == nullptr) co_return no_route();
-        co_return base::fail(EHOSTUNREACH, fmt::format("no RDMA device has the local address {}; check "
-                                                       "'rdma link' and 'ip address'",
-                                                       options.local->host()));
+    // The kernel can miss the neighbour's answer and look again only when its time is up, so it gets little.
+    constexpr std::chrono::milliseconds kRound{1000};
+    for (;;) {
+        const base::Time started = base::Clock::now();
+        if (rdma_resolve_addr(&id(), local, const_cast<sockaddr*>(remote_.get()), kRound.count()) != 0) {
+            if (local == nullptr) co_return no_route();
+            co_return base::fail(EHOSTUNREACH, fmt::format("no RDMA device has the local address {}; check "
+                                                           "'rdma link' and 'ip address'",
+                                                           options.local->host()));
+        }
+        const auto address = co_await expect(RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
+        if (address) break;
+        const base::Time now = base::Clock::now();
+        const bool timed_out = address.error().code == EHOSTUNREACH && now - started > kRound / 2;
+        if (!timed_out || now >= deadline) co_return base::fail(address);
     }
-    const auto address = co_await expect(RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
-    if (!address) co_return base::fail(address);
     if (rdma_resolve_route(&id(), milliseconds_until(deadline)) != 0) co_return no_route();
     const auto route = co_await expect(RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
     if (!route) co_return base::fail(route);
