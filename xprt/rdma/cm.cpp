@@ -19,12 +19,12 @@ constexpr uint8_t kAckTimeout = 17;
 
 // librdmacm keeps every device that it has used open until it rescans, and removing a software device
 // blocks until then. A rescan opens all the others, so it is asked for only when one has gone.
-std::set<ibv_device*> release_removed_devices() {
+std::set<ibv_device*> release_removed_devices(bool one_has_gone = false) {
     thread_local std::set<ibv_device*> known;
     const DeviceList list;
     std::set<ibv_device*> present(list.devices().begin(), list.devices().end());
     if (present.empty()) return present;
-    if (!std::includes(present.begin(), present.end(), known.begin(), known.end())) {
+    if (one_has_gone || !std::includes(present.begin(), present.end(), known.begin(), known.end())) {
         const Owned<ibv_context*, rdma_free_devices> rescanned(rdma_get_devices(nullptr));
     }
     known = present;
@@ -56,7 +56,7 @@ public:
         inotify_add_watch(fd, "/dev/infiniband", IN_DELETE);
         watch();
     }
-    ~RemovalWatch() { release_removed_devices(); }
+    ~RemovalWatch() { release_removed_devices(second_look_.pending()); }
 
     std::set<CmId*> ids;
 
@@ -66,16 +66,23 @@ private:
             std::array<char, 4096> events{};
             while (read(inotify_->fd(), events.data(), events.size()) > 0) {
             }
-            const std::set<ibv_device*> present = release_removed_devices();
-            for (CmId* cm : ids) {
-                const ibv_context* context = cm->id().verbs;
-                if (context != nullptr && !present.contains(context->device)) cm->device_removed();
-            }
+            let_go();
+            // A scan that runs during the removal can fail, or still show the device.
+            second_look_.start(std::chrono::milliseconds(500), [this] { let_go(); });
             watch();
         });
     }
 
+    void let_go() {
+        const std::set<ibv_device*> present = release_removed_devices(true);
+        for (CmId* cm : ids) {
+            const ibv_context* context = cm->id().verbs;
+            if (context != nullptr && !present.contains(context->device)) cm->device_removed();
+        }
+    }
+
     std::optional<Descriptor> inotify_;
+    base::Timer second_look_;
 };
 
 base::Result<std::unique_ptr<CmId>> CmId::create() {
