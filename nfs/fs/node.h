@@ -100,6 +100,7 @@ struct WriteQueue {
     size_t unwritten_bytes = 0;
     size_t unstable_bytes = 0;
     unsigned on_wire = 0;
+    bool checking = false;  // the first WRITE of a burst is on the wire
     bool committing = false;
     bool rewriting = false;
     uint64_t failures = 0;

@@ -55,18 +55,27 @@ base::Task<> Writer::send(NodePtr node, ExtentPtr extent) {
 
 // Leaves in the extent the stability that the server gave it.
 base::Task<base::Result<>> Writer::write_out(Node& node, Extent& extent) {
+    WriteQueue& queue = *node.writes();
     Stability wanted = extent.stability;
     for (size_t done = 0; done < extent.size;) {
+        // The first WRITE of a burst checks for another client's change, and would take one that overtook it
+        // for such a change. Those that wait for it belong to its burst.
+        const bool follows = queue.checking && !extent.awaited;
+        while (follows && queue.checking) co_await queue.progress.wait();
         OwnChange change(fs_.nodes, node);
+        const bool checks = !follows && !change.overlaps();
+        if (follows) change.began_at(node.stat.change);
+        if (checks) queue.checking = true;
         Compound compound("WRITE");
         compound.putfh(node.handle).require(extent.lock);
-        if (!change.overlaps()) compound.getattr({Attr::change});
+        if (checks) compound.getattr({Attr::change});
         compound.write(extent.open, extent.offset + done, wanted,
                        extent.buffer.slice(done, extent.size - done));
         compound.getattr(kVolatileAttrs);
         const Answer response = co_await fs_.call(node, compound, extent.credentials);
+        if (checks) queue.checking = false;
         if (!response) co_return base::fail(response);
-        if (!change.overlaps()) change.began_at(response->attributes.front().stat.change);
+        if (checks) change.began_at(response->attributes.front().stat.change);
         if (response->status == Status::ok) {
             fs_.nodes.apply(node, response->attributes.back(), response->sent);
         } else {
