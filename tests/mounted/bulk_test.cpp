@@ -21,7 +21,10 @@ TEST_F(Bulk, AFileIsFetchedOnceAndThenStaysCached) {
     EXPECT_EQ(cost.counters.at("bytes_read"), 0) << "the kernel's pages were dropped";
 }
 
-TEST_F(Bulk, OurOwnWritesStayCached) {
+// It needs a change attribute that counts each write. Ganesha makes one from cached times.
+using KnfsdBulk = Bulk;
+
+TEST_F(KnfsdBulk, OurOwnWritesStayCached) {
     const std::string data = pattern(4 * MiB);
     const Mount& fresh = mount();
     write_file(fresh / "f", data);
