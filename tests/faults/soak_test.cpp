@@ -38,8 +38,10 @@ protected:
                 await_end_of_grace();
                 return "restart";
             default:
-                on_server("rpc.nfsd 0; nfsd_start; rdma link del rxe" + nic + pause + "rdma link add rxe" +
-                          nic + " type rxe netdev eth" + nic);
+                // knfsd shares the device, and can keep it for ever if it goes while connections are being
+                // accepted.
+                on_server("rpc.nfsd 0; rdma link del rxe" + nic + "; nfsd_start" + pause +
+                          "rdma link add rxe" + nic + " type rxe netdev eth" + nic);
                 await_end_of_grace();
                 return "replug during a restart";
         }
