@@ -237,7 +237,9 @@ TEST_F(TcpOutage, KilledDaemonLosesNothingClosedOrSyncedAndIsReplaced) {
     EXPECT_EQ(error_of([&] { std::ignore = list(mount_->path()); }), ENOTCONN);
 
     Process second(Command{program(), source(), mount_->path(), "-f", "-o", transport()});
-    ASSERT_TRUE(eventually([&] { return access(at("closed").c_str(), F_OK) == 0; })) << second.output();
+    // The kernel's cache can still answer access(2) on the dead mount, but not an open.
+    const auto opens = [&] { return error_of([&] { const File file(at("closed"), O_RDONLY); }) == 0; };
+    ASSERT_TRUE(eventually(opens)) << second.output();
     EXPECT_EQ(difference(read_file(at("closed")), data), "");
     checked(umount2(mount_->path().c_str(), MNT_DETACH), "umount");
     EXPECT_FALSE(mounted()) << "the dead mount was only covered";
