@@ -19,25 +19,26 @@ namespace {
 constexpr size_t kMaxClients = 64;
 constexpr size_t kMaxPacket = 1 << 20;
 
-Descriptor open_socket() {
-    return Descriptor(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
+base::Descriptor open_socket() {
+    return base::Descriptor(
+        checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
 }
 
 // Calls bind or connect with an abstract name.
-int with_name(decltype(&connect) call, const Descriptor& socket, std::string_view name) {
+int with_name(decltype(&connect) call, const base::Descriptor& socket, std::string_view name) {
     sockaddr_un address{.sun_family = AF_UNIX};
     const size_t size = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
     return call(socket.get(), reinterpret_cast<sockaddr*>(&address),
                 offsetof(sockaddr_un, sun_path) + 1 + size);
 }
 
-bool peer_is(const Descriptor& socket, uid_t uid) {
+bool peer_is(const base::Descriptor& socket, uid_t uid) {
     ucred peer{};
     socklen_t size = sizeof peer;
     return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == uid;
 }
 
-bool send_packet(const Descriptor& socket, std::string_view packet) {
+bool send_packet(const base::Descriptor& socket, std::string_view packet) {
     return send(socket.get(), packet.data(), packet.size(), MSG_NOSIGNAL) >= 0;
 }
 
@@ -62,7 +63,7 @@ ControlServer::ControlServer(const std::string& key, Handler handler)
 
 // Takes one client a turn, so that a flood of them cannot hold up the loop.
 void ControlServer::admit() {
-    Descriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    base::Descriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!socket && errno == EAGAIN) return watch_.once(base::Watch::For::reading, [this] { admit(); });
     pause_.start(std::chrono::milliseconds(socket ? 0 : 100), [this] { admit(); });
     if (socket && clients_.size() < kMaxClients && (peer_is(socket, 0) || peer_is(socket, geteuid())))
@@ -95,7 +96,7 @@ std::vector<ControlClient> ControlClient::find(const std::string& key, uid_t own
     }
     std::vector<ControlClient> clients;
     for (const std::string& name : names) {
-        Descriptor socket = open_socket();
+        base::Descriptor socket = open_socket();
         if (with_name(connect, socket, name) == 0 && peer_is(socket, owner))
             clients.push_back(ControlClient(std::move(socket)));
     }

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "base/loop.h"
-#include "fuse/descriptor.h"
 
 // The control socket: packets on an abstract Unix socket named rdma-fuse/KEY/RANDOM. Anyone can bind
 // such a name, so the random part keeps it from being taken first, and both ends check the other's uid.
@@ -33,15 +33,15 @@ public:
 
 private:
     struct Client {
-        explicit Client(Descriptor accepted) : socket(std::move(accepted)), watch(socket.get()) {}
-        Descriptor socket;
+        explicit Client(base::Descriptor accepted) : socket(std::move(accepted)), watch(socket.get()) {}
+        base::Descriptor socket;
         base::Watch watch;
     };
     void admit();
     void answer(std::list<Client>::iterator client);
 
     Handler handler_;
-    Descriptor socket_;
+    base::Descriptor socket_;
     base::Watch watch_;
     base::Timer pause_;
     std::list<Client> clients_;
@@ -57,8 +57,8 @@ public:
     [[nodiscard]] std::optional<std::string> receive(std::chrono::milliseconds limit) const;
 
 private:
-    explicit ControlClient(Descriptor socket) : socket_(std::move(socket)) {}
-    Descriptor socket_;
+    explicit ControlClient(base::Descriptor socket) : socket_(std::move(socket)) {}
+    base::Descriptor socket_;
 };
 
 }  // namespace fuse

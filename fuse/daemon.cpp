@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/backoff.h"
 #include "base/text.h"
 #include "fuse/admin.h"
 #include "fuse/control.h"
@@ -105,7 +106,8 @@ private:
         const std::chrono::minutes limit = options_.retry.value_or(usual);
         const base::Time deadline = base::Clock::now() + limit;
         std::optional<ControlServer> claim;
-        for (base::Duration pause = 1s;; pause = std::min<base::Duration>(pause * 2, kLongestPause)) {
+        for (base::Backoff backoff(1s, kLongestPause);;) {
+            const base::Duration pause = backoff.next();
             const base::Result<> started = attempt();
             if (started) return;
             const std::string reason = base::describe(started.error());

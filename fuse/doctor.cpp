@@ -47,7 +47,7 @@ bool on_path(std::string_view program) {
 }
 
 void check_fuse() {
-    if (!Descriptor(open("/dev/fuse", O_RDWR | O_CLOEXEC))) {
+    if (!base::Descriptor(open("/dev/fuse", O_RDWR | O_CLOEXEC))) {
         const int error = errno;
         failed("FUSE", fmt::format("cannot open /dev/fuse: {}; {}", error_text(error),
                                    error == EACCES ? "its mode should be 0666"

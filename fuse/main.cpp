@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <map>
 
+#include "base/descriptor.h"
 #include "base/text.h"
 #include "fuse/admin.h"
 #include "fuse/daemon.h"
-#include "fuse/descriptor.h"
 #include "fuse/doctor.h"
 #include "fuse/values.h"
 
@@ -99,7 +99,7 @@ private:
 // mount(8) and umount(8) pass -N the path of a mount namespace.
 void enter_namespace(const Arguments& arguments) {
     if (!arguments.has('N')) return;
-    const Descriptor space(open(arguments.value('N').c_str(), O_RDONLY | O_CLOEXEC));
+    const base::Descriptor space(open(arguments.value('N').c_str(), O_RDONLY | O_CLOEXEC));
     if (!space || setns(space.get(), CLONE_NEWNS) < 0) {
         const std::string reason = error_text(errno);
         throw Failure(Exit::system, "cannot enter {}: {}", base::printable(arguments.value('N')), reason);

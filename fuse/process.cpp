@@ -20,7 +20,7 @@ namespace fuse {
 
 namespace {
 
-[[noreturn]] void exit_as_child(pid_t child, const Descriptor& pipe) {
+[[noreturn]] void exit_as_child(pid_t child, const base::Descriptor& pipe) {
     char released = 0;
     if (read(pipe.get(), &released, 1) == 1) _exit(0);
     int status = 0;
@@ -30,7 +30,7 @@ namespace {
     _exit(static_cast<int>(Exit::system));
 }
 
-Descriptor catch_stop_signals() {
+base::Descriptor catch_stop_signals() {
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGTERM);
@@ -38,7 +38,7 @@ Descriptor catch_stop_signals() {
     pthread_sigmask(SIG_BLOCK, &set, nullptr);
     std::signal(SIGHUP, SIG_IGN);
     std::signal(SIGPIPE, SIG_IGN);
-    return Descriptor(checked(signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
+    return base::Descriptor(checked(signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
 }
 
 }  // namespace
@@ -47,12 +47,12 @@ Background::Background() {
     closefrom(STDERR_FILENO + 1);  // or the daemon would hold its caller's locks and pipes for good
     std::array<int, 2> ends{};
     checked(pipe2(ends.data(), O_CLOEXEC), "pipe");
-    const Descriptor from_child(ends[0]);
-    parent_ = Descriptor(ends[1]);
+    const base::Descriptor from_child(ends[0]);
+    parent_ = base::Descriptor(ends[1]);
     std::fflush(nullptr);
     std::signal(SIGCHLD, SIG_DFL);
     if (const pid_t child = checked(fork(), "fork"); child > 0) {
-        parent_ = Descriptor();
+        parent_ = base::Descriptor();
         exit_as_child(child, from_child);
     }
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -63,10 +63,10 @@ void Background::release() {
     if (!parent_) return;
     prctl(PR_SET_PDEATHSIG, 0);
     setsid();
-    const Descriptor null(checked(open("/dev/null", O_RDWR | O_CLOEXEC), "/dev/null"));
+    const base::Descriptor null(checked(open("/dev/null", O_RDWR | O_CLOEXEC), "/dev/null"));
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(null.get(), stream);
     if (write(parent_.get(), "", 1) < 0) base::log::debug("the mount command has gone");
-    parent_ = Descriptor();
+    parent_ = base::Descriptor();
 }
 
 void raise_memlock_limit() {

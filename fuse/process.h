@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
+#include "base/descriptor.h"
 #include "base/loop.h"
-#include "fuse/descriptor.h"
 #include "fuse/failure.h"
 
 // The daemon's place in the system.
@@ -20,7 +20,7 @@ public:
     void release();
 
 private:
-    Descriptor parent_;
+    base::Descriptor parent_;
 };
 
 // Takes the whole memlock allowance, which an ordinary user may do.
@@ -42,7 +42,7 @@ public:
 private:
     void drain();
     std::function<void()> action_;
-    Descriptor signals_;
+    base::Descriptor signals_;
     base::Watch watch_;
 };
 

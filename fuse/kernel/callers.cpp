@@ -76,7 +76,7 @@ nfs::Caller Callers::identify(fuse_req_t request) {
     auth.groups.resize(std::clamp<int>(count, 0, static_cast<int>(auth.groups.size())));
     if (!known || *known != auth) thread.credentials = std::make_shared<xprt::AuthSys>(std::move(auth));
     thread.read = now;
-    thread.system_call = Descriptor();  // the id may be another thread's by now
+    thread.system_call = base::Descriptor();  // the id may be another thread's by now
     return {thread.credentials, context.pid};
 }
 
@@ -84,9 +84,9 @@ nfs::Intent Callers::intent(pid_t id) {
     constexpr int kMaxTries = 50;
     const auto found = threads_.find(id);
     if (id == 0 || found == threads_.end()) return nfs::Intent::unknown;
-    Descriptor& file = found->second.system_call;
+    base::Descriptor& file = found->second.system_call;
     if (file.get() < 0)
-        file = Descriptor(open(fmt::format("/proc/{}/syscall", id).c_str(), O_RDONLY | O_CLOEXEC));
+        file = base::Descriptor(open(fmt::format("/proc/{}/syscall", id).c_str(), O_RDONLY | O_CLOEXEC));
     // It reads "running" until the thread has gone to sleep on its request.
     for (int tries = 0; tries < kMaxTries; ++tries, sched_yield()) {
         std::array<char, 256> text{};

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fuse/descriptor.h"
+#include "base/descriptor.h"
 #include "fuse/kernel/libfuse.h"
 #include "nfs/fs/names.h"
 
@@ -20,7 +20,7 @@ private:
     struct Thread {
         nfs::Credentials credentials;
         base::Time read;
-        Descriptor system_call;
+        base::Descriptor system_call;
     };
     std::unordered_map<pid_t, Thread> threads_;
 };

@@ -50,6 +50,7 @@ void adopt(Server& server, std::unique_ptr<nfs::Handle> handle, fuse_file_info& 
     auto open = std::make_unique<OpenFile>();
     open->file = std::move(handle);
     open->cached = !appends && !in_place;
+
     info.direct_io = open->cached ? 0 : 1;
     server.adopt(std::move(open), info);
 }
@@ -154,7 +155,7 @@ base::Task<> write_file(fuse_req_t raw, fuse_ino_t id, const char* bytes, size_t
     const base::Result<> written = co_await fs.writer.write(handle, offset, std::move(data), mode);
     if (!written) co_return request.fail(written.error());
 
-    node.kernel.size = std::max<uint64_t>(node.kernel.size, given_offset + size);
+    node.kernel.note_write(given_offset + size);
     const bool moved = offset != static_cast<uint64_t>(given_offset);
     if (moved || (!request.open->cached && !mapped)) ++node.version;  // cached pages lack this write
     if (moved || (mode_bits & (S_ISUID | S_ISGID)) != 0) request.server.invalidator.drop_attributes(node);
@@ -199,8 +200,7 @@ base::Task<> allocate(fuse_req_t raw, fuse_ino_t id, int mode, off_t offset, off
     if (mode != 0 && !punch) co_return request.fail(EOPNOTSUPP);
     const base::Result<> outcome =
         co_await request.fs.metadata.allocate(*request.open->file, offset, length, punch);
-    uint64_t& kernel_size = request.node->kernel.size;
-    if (outcome && !punch) kernel_size = std::max<uint64_t>(kernel_size, offset + length);
+    if (outcome && !punch) request.node->kernel.note_write(offset + length);
     request.reply(outcome);
 }
 
@@ -220,8 +220,7 @@ base::Task<> copy(fuse_req_t raw, fuse_ino_t from_id, off_t from_offset, fuse_fi
     const base::Result<uint64_t> copied = co_await request.fs.metadata.copy(
         *source.open->file, from_offset, *request.open->file, to_offset, length);
     if (!copied) co_return request.fail(copied.error());
-    uint64_t& kernel_size = request.node->kernel.size;
-    if (*copied > 0) kernel_size = std::max<uint64_t>(kernel_size, to_offset + *copied);
+    if (*copied > 0) request.node->kernel.note_write(to_offset + *copied);
     if (!request.abandoned()) fuse_reply_write(request.take(), *copied);
 }
 

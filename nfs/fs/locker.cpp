@@ -1,5 +1,6 @@
 #include "nfs/fs/locker.h"
 
+#include "base/backoff.h"
 #include "nfs/fs/file_system.h"
 
 namespace nfs {
@@ -84,7 +85,8 @@ base::Task<base::Result<>> Locker::lock(Handle& handle, const Request& request) 
         if (!upgraded) co_await unlock(node, request.owner, request.range);
     }
     // CB_NOTIFY_LOCK is only a hint, so a waiter also polls.
-    for (base::Duration pause = 20ms;; pause = std::min<base::Duration>(pause * 2, 1s)) {
+    for (base::Backoff backoff(20ms, 1s);;) {
+        const base::Duration pause = backoff.next();
         const uint64_t wakes = file.lock_events;
         const base::Result<> outcome = co_await try_lock(handle, request);
         if (outcome) break;

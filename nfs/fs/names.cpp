@@ -178,7 +178,9 @@ base::Task<base::Result<Name*>> Names::lookup(Node& directory, std::string_view 
         const bool absent = co_await absent_by_path(directory, text, caller);
         if (absent) co_return base::fail(ENOENT);
     }
-    if (found && (*found)->node && intent != Intent::unknown) fs_.prefetcher.note_miss(directory, caller);
+    if (!found || !(*found)->node || intent == Intent::unknown) co_return found;
+    // A listing would save nothing for a file that is being read: its open costs the same one call.
+    if (intent != Intent::read || !(*found)->node->is_regular()) fs_.prefetcher.note_miss(directory, caller);
     co_return found;
 }
 

@@ -139,6 +139,9 @@ struct File : Hook<Dirty> {
 struct KernelView {
     static constexpr uint64_t kNoPages = UINT64_MAX;
 
+    // The kernel raises its size by itself after a write that ends beyond it.
+    void note_write(uint64_t end) { size = std::max(size, end); }
+
     NodePtr pin;  // the node itself, while `lookups` is not 0
     uint64_t id = 0;
     uint64_t lookups = 0;

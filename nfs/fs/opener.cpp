@@ -261,8 +261,8 @@ void Opener::keep_speculation(const NodePtr& node, const Client::Opening& openin
     if (!steady || !node->is_regular()) return fs_.client.give_back(opening.delegation);
     ++fs_.stats.counters.open_misses;
     absorb(*node, opening, response, caller.credentials);
-    park({node, opening.open, response.allowed}, caller,
-         parked_for(caller) != nullptr && parked_for(caller)->retry);
+    const Parked* earlier = parked_for(caller);
+    park({node, opening.open, response.allowed}, caller, earlier != nullptr && earlier->retry);
 }
 
 base::Task<bool> Opener::fetch_ahead(NodePtr node, Credentials credentials) {

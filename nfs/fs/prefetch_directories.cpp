@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 namespace {
 
 constexpr size_t kEntriesPerAccess = 128;  // what one lookup pays for
-constexpr unsigned kMissesBeforeListing = 3;
+constexpr size_t kMissesBeforeListing = 3;
 constexpr size_t kListedEntryBytes = 256;
 constexpr size_t kSubdirectoriesAhead = 4;  // at each level of a walk
 constexpr size_t kMaxUnopenedListings = 64;
@@ -23,9 +23,12 @@ void Prefetcher::Confidence::lower(int amount) {
     paused_until_ = base::now() + 30s;
 }
 
-// A directory's size is about this much an entry on the common file systems.
-size_t Prefetcher::estimated_entries(const Node& directory) {
-    return directory.stat.size / 24;
+// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch. The larger
+// it is, the more a wrong guess loses, so the more of it must have been asked for: up to an eighth.
+size_t Prefetcher::accesses_before_listing(const Node& directory) {
+    constexpr size_t kBytesPerEntry = 24;  // of a directory's size, on the common file systems
+    const size_t entries = std::min(directory.stat.size / kBytesPerEntry, Names::kMaxNames / 2);
+    return std::max(kMissesBeforeListing, entries * std::clamp<size_t>(entries / 1024, 1, 32) / 256);
 }
 
 void Prefetcher::note_hit(Node& directory) {
@@ -43,9 +46,7 @@ void Prefetcher::note_miss(Node& directory, const Caller& caller) {
     if (!fs_.config.prefetch || !fs_.config.readdir_plus || fs_.config.lookup_cache == LookupCache::none)
         return;
 
-    const size_t entries = std::min(estimated_entries(directory), Names::kMaxNames / 2);
-    const size_t enough = std::max<size_t>(kMissesBeforeListing, entries / (2 * kEntriesPerAccess));
-    if (++state.misses < enough && state.listing_cookie == 0) return;
+    if (++state.misses < accesses_before_listing(directory) && state.listing_cookie == 0) return;
     state.listing_credit += std::exchange(state.misses, 0) * kEntriesPerAccess;
     state.listing = true;
     fs_.tasks.spawn(list_for_attributes(directory.shared_from_this(), caller.credentials));

@@ -10,7 +10,7 @@ namespace {
 constexpr uint64_t kMaxFileSize = 1 << 20;
 constexpr size_t kReadsBeforeGuessing = 3;
 constexpr size_t kShuffledShare = 64;  // of a directory's files, before the others are fetched
-constexpr size_t kFilesPerRead = 16;   // what one read pays for
+
 constexpr size_t kMaxFilesAhead = 64;  // ahead of a reader that goes in order
 constexpr size_t kMaxSkip = 8;         // files that such a reader may leave out
 constexpr size_t kMaxHeld = Client::kMaxDelegations / 2;
@@ -19,6 +19,11 @@ constexpr size_t kMaxPlans = 64;
 constexpr size_t kMaxPlanNames = 131072;  // of all plans together
 constexpr unsigned kMaxOnWire = 16;
 constexpr std::chrono::seconds kRecently{5};
+
+// What one read pays for. In a large directory most guesses wait long for their use, or never have it.
+size_t files_per_read(size_t files) {
+    return files == 0 ? 4 : std::clamp<size_t>(32768 / files, 4, 16);
+}
 
 }  // namespace
 
@@ -42,13 +47,13 @@ void Prefetcher::note_read(Node& node, const Caller& caller) {
     Node& directory = *node.parent();
     const std::shared_ptr<Plan> plan = plan_for(directory, caller.credentials->uid);
     ++plan->reads;
-    plan->credit += kFilesPerRead;
+    plan->credit += files_per_read(plan->names.size());
     if (plan->loading || plan->reads < (files_.high() ? 1 : kReadsBeforeGuessing)) return;
     if (!plan->names.empty()) return follow(*plan, directory, node.name->text, caller.credentials);
 
     // A directory that the reader has not listed is listed only once enough of it has been read.
-    const size_t entries = std::min(estimated_entries(directory), kMaxPlanNames);
-    if (directory.directory().opened != base::Time{} || plan->reads >= entries / kShuffledShare) {
+    const bool listed = directory.directory().opened != base::Time{};
+    if (listed || plan->reads + kReadsBeforeGuessing >= 2 * accesses_before_listing(directory)) {
         fs_.tasks.spawn(
             load(plan, directory.shared_from_this(), caller.credentials, std::string(node.name->text)));
     }

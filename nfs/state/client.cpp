@@ -1,5 +1,7 @@
 #include "nfs/state/client.h"
 
+#include "base/backoff.h"
+
 namespace nfs {
 
 using namespace std::chrono_literals;
@@ -37,7 +39,7 @@ base::Task<Answer> Client::call(Compound& compound, const xprt::AuthSys& auth, O
     constexpr unsigned kMaxRepairs = 16;
     const size_t essential = std::min(compound.effect(), compound.operations().size() - 1) + 1;
     needed = std::min(needed, essential);
-    base::Duration pause = 2ms;
+    base::Backoff backoff(2ms, 250ms);
     for (unsigned repairs = 0; repairs < kMaxRepairs;) {
         Answer response = co_await session_.call(compound, auth);
         if (!response) {
@@ -53,8 +55,7 @@ base::Task<Answer> Client::call(Compound& compound, const xprt::AuthSys& auth, O
         const Status status = response->status;
         if (status == Status::delay || status == Status::grace) {
             releaser_.flush();  // the server may be waiting for a delegation of ours
-            co_await base::sleep(pause);
-            pause = std::min<base::Duration>(pause * 2, 250ms);
+            co_await base::sleep(backoff.next());
         } else if ((status == Status::rep_too_big_to_cache || status == Status::resource) &&
                    compound.cache_this()) {
             compound.allow_large_reply();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/backoff.h"
 #include "base/log.h"
 #include "nfs/proto/types.h"
 
@@ -154,9 +155,10 @@ base::Task<> Links::attempt(Link& link, unsigned number, std::shared_ptr<bool> f
 }
 
 base::Task<> Links::reconnect(Link& link) {
-    base::Duration pause = 20ms;
+    base::Backoff backoff(20ms, kAttemptInterval);
     for (unsigned number = 0; !closed_ && !link.connected(); ++number) {
         const base::Time started = base::now();
+        const base::Duration pause = backoff.next();
         const auto failed = std::make_shared<bool>(false);
         if (attempts_.running() < kMaxAttemptsPerLink * links_.size())
             attempts_.spawn(attempt(link, number, failed));
@@ -165,7 +167,6 @@ base::Task<> Links::reconnect(Link& link) {
             if (left <= 0ms) break;
             co_await link.changed.wait_for(left);
         }
-        pause = std::min(pause * 2, kAttemptInterval);
     }
 }
 

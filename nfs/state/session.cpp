@@ -1,5 +1,6 @@
 #include "nfs/state/session.h"
 
+#include "base/backoff.h"
 #include "base/log.h"
 
 namespace nfs {
@@ -151,7 +152,7 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
     Channel& channel = *request.channel;
     SlotTable& slots = channel.slots;
     const base::Time first_sent = base::now();
-    base::Duration pause = 2ms;
+    base::Backoff backoff(2ms, 250ms);
     for (unsigned refusals = 0; refusals < kMaxRefusals;) {
         if (aborted_) co_return base::fail(EIO, "the mount has ended");
         if (channel.dead) co_return base::fail(kInDoubt);
@@ -178,8 +179,7 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
                 base::log::warning("{}; trying again", response.error().message);
             if (response.error().code == ECONNRESET || response.error().code == ENOMEM) {
                 // Whatever made the call fail may do so again.
-                if (replay) co_await base::sleep(pause);
-                pause = std::min<base::Duration>(pause * 2, 250ms);
+                if (replay) co_await base::sleep(backoff.next());
                 continue;
             }
             if (!aborted_)
@@ -217,10 +217,7 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
                 if (request.unanswered) co_return base::fail(kInDoubt);
                 ++refusals;
                 break;
-            case Status::delay:
-                co_await base::sleep(pause);
-                pause = std::min<base::Duration>(pause * 2, 250ms);
-                break;
+            case Status::delay: co_await base::sleep(backoff.next()); break;
             case Status::conn_not_bound_to_session:
                 request.in_doubt = replay;
                 link->bound = false;

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <set>
 
-#include "xprt/descriptor.h"
 #include "xprt/rdma/topology.h"
+#include "xprt/watched.h"
 
 namespace xprt::rdma {
 
@@ -81,7 +81,7 @@ private:
         }
     }
 
-    std::optional<Descriptor> inotify_;
+    std::optional<Watched> inotify_;
     base::Timer second_look_;
 };
 

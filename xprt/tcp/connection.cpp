@@ -30,7 +30,7 @@ struct Outgoing {
 class TcpConnection final : public Requester {
 public:
     TcpConnection(const ConnectOptions& options, Pool& pool, const ConnectionInfo& info, bool local,
-                  std::unique_ptr<Descriptor> socket)
+                  std::unique_ptr<Watched> socket)
         : Requester(options, pool, info, local),
           socket_(std::move(socket)),
           reader_(std::in_place, options.max_message, std::bind_front(&TcpConnection::memory_for, this)) {
@@ -198,7 +198,7 @@ private:
         record.pieces = {mark(record, record.answer->size()), record.answer->bytes()};
     }
 
-    std::unique_ptr<Descriptor> socket_;
+    std::unique_ptr<Watched> socket_;
     std::optional<RecordReader> reader_;
     std::deque<Outgoing> queue_;
     std::vector<iovec> vectors_;

@@ -62,10 +62,10 @@ tl::unexpected<base::Error> connect_failure(int code, const Address& remote) {
 
 }  // namespace
 
-base::Task<base::Result<std::unique_ptr<Descriptor>>> open_socket(const ConnectOptions& options) {
+base::Task<base::Result<std::unique_ptr<Watched>>> open_socket(const ConnectOptions& options) {
     const int fd = ::socket(options.remote.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0) co_return system_failure("create a socket");
-    auto socket = std::make_unique<Descriptor>(fd);
+    auto socket = std::make_unique<Watched>(fd);
     tune(fd);
     if (const auto bound = bind_local(fd, options); !bound) co_return base::fail(bound);
     if (::connect(fd, options.remote.get(), options.remote.size()) != 0 && errno != EINPROGRESS) {

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace fuse {
+namespace base {
 
 // Owns a file descriptor.
 class Descriptor {
@@ -26,4 +26,4 @@ private:
     int fd_;
 };
 
-}  // namespace fuse
+}  // namespace base
