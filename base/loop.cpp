@@ -37,6 +37,23 @@ private:
     Duration length_{};
 };
 
+// A thread that polls yields, and one with work of its own then keeps the CPU for a whole time slice, whereas
+// a thread that sleeps gets it back on waking. So polling pauses when that happens, for longer if it goes on.
+class Contention {
+public:
+    [[nodiscard]] bool pauses(Time now) const { return now < until_; }
+    void yielded(Time from, Time to) {
+        if (to - from < kTimeSlice) return;
+        pause_ = from - until_ < kCalm ? std::min<Duration>(pause_ * 2, 1s) : kTimeSlice;
+        until_ = to + pause_;
+    }
+
+private:
+    static constexpr Duration kTimeSlice = 2ms, kCalm = 10ms;
+    Duration pause_ = kTimeSlice;
+    Time until_;
+};
+
 // While pollers keep the loop busy, timers and descriptors are still looked at this often.
 constexpr Duration kReactorInterval = 2ms;
 
@@ -54,6 +71,7 @@ struct Loop::Impl {
     std::vector<std::coroutine_handle<>> ready, resuming;
     std::atomic<bool> posted = false;  // another thread has left work with the reactor
     SpinWindow for_request{800us}, for_reply{2ms};
+    Contention contention;
     unsigned cpus = usable_cpus();
 
     bool resume_ready() {
@@ -129,6 +147,7 @@ void Loop::run_until(const bool& done) {
     Impl& loop = *impl_;
     Time last_work = Clock::now();
     Time last_reactor = last_work;
+    Time yielded;  // at the end of the last pass, if it did
     while (!done) {
         bool worked = loop.resume_ready();
         Time latest = detail::step_time;
@@ -136,6 +155,7 @@ void Loop::run_until(const bool& done) {
         SpinWindow* const spin = worked ? nullptr : loop.spin_window();
         // The work has usually read the clock already.
         if (latest == Time{} && (worked || spin != nullptr)) latest = Clock::now();
+        if (yielded != Time{}) loop.contention.yielded(std::exchange(yielded, {}), latest);
         if (latest - last_reactor > kReactorInterval || loop.posted.load(std::memory_order_relaxed)) {
             loop.posted = false;
             worked |= loop.context.poll() > 0;
@@ -143,7 +163,9 @@ void Loop::run_until(const bool& done) {
         }
         if (worked) {
             last_work = std::max(last_work, latest);
-        } else if (spin != nullptr && latest - last_work < spin->length()) {
+        } else if (spin != nullptr && latest - last_work < spin->length() &&
+                   !loop.contention.pauses(latest)) {
+            yielded = latest;
             sched_yield();
         } else if (!loop.each_poller(&Poller::arm, latest) && !done) {
             next_step();

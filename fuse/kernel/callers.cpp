@@ -15,6 +15,7 @@ constexpr size_t kMaxThreads = 256;
 constexpr std::chrono::seconds kGroupsLifetime{1};
 
 nfs::Intent intent_of_open(unsigned long flags) {
+    if ((flags & O_CREAT) != 0 && (flags & O_ACCMODE) != O_RDONLY) return nfs::Intent::create;
     if ((flags & (O_CREAT | O_ACCMODE)) != O_RDONLY) return nfs::Intent::unknown;
     const bool plain_read = (flags & (O_TRUNC | O_PATH | O_DIRECTORY | O_DIRECT)) == 0;
     return plain_read ? nfs::Intent::read : nfs::Intent::inspect;
@@ -26,6 +27,7 @@ nfs::Intent intent_of(long number, unsigned long second_argument, unsigned long 
         case SYS_openat: return intent_of_open(third_argument);
 #ifdef SYS_open
         case SYS_open: return intent_of_open(second_argument);
+        case SYS_creat: return nfs::Intent::create;
         case SYS_stat:
         case SYS_lstat:
         case SYS_access:
@@ -56,6 +58,10 @@ constexpr uint64_t signal_bit(int signal) {
 
 }  // namespace
 
+base::Descriptor open_thread_file(pid_t thread, std::string_view name) {
+    return base::Descriptor(open(fmt::format("/proc/{}/{}", thread, name).c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 nfs::Caller Callers::identify(fuse_req_t request) {
     const fuse_ctx& context = *fuse_req_ctx(request);
     const base::Time now = base::now();
@@ -85,8 +91,7 @@ nfs::Intent Callers::intent(pid_t id) {
     const auto found = threads_.find(id);
     if (id == 0 || found == threads_.end()) return nfs::Intent::unknown;
     base::Descriptor& file = found->second.system_call;
-    if (file.get() < 0)
-        file = base::Descriptor(open(fmt::format("/proc/{}/syscall", id).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) file = open_thread_file(id, "syscall");
     // It reads "running" until the thread has gone to sleep on its request.
     for (int tries = 0; tries < kMaxTries; ++tries, sched_yield()) {
         std::array<char, 256> text{};

@@ -6,6 +6,8 @@
 
 namespace fuse {
 
+[[nodiscard]] base::Descriptor open_thread_file(pid_t thread, std::string_view name);  // in /proc
+
 // What FUSE does not say about the thread behind a request, read from /proc. Only files that take no
 // lock which that thread may hold are read, since it is waiting for this daemon.
 class Callers {

@@ -76,15 +76,19 @@ base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
 
 base::Task<> create(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t mode, fuse_file_info* given) {
     fuse_file_info info = *given;
+    Request request(raw, parent);
+    const bool presumed = request.server.creators.take_presumption(request.thread);
     const nfs::Tree::Creation creation{{mode, fuse_req_ctx(raw)->umask},
                                        mode_of(info.flags),
-                                       (info.flags & O_EXCL) != 0,
+                                       (info.flags & O_EXCL) != 0 || presumed,
                                        (info.flags & O_TRUNC) != 0};
-    Request request(raw, parent);
     const nfs::Caller caller = request.caller();
     base::Result<nfs::Tree::Created> created =
         co_await request.fs.tree.create(*request.node, text, caller, creation);
+    // The name may be taken after all. ESTALE has the kernel look it up, and go on as it would have.
+    if (!created && presumed && created.error().status != 0) co_return request.fail(ESTALE);
     if (!created) co_return request.fail(created.error());
+    request.server.creators.note_created(*request.node, caller);
     if (request.abandoned()) co_return co_await request.fs.opener.release(std::move(created->handle));
 
     nfs::Node& node = *created->handle->node;

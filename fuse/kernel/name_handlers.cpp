@@ -12,6 +12,8 @@ base::Task<> lookup(fuse_req_t raw, fuse_ino_t parent, std::string text) {
     Request request(raw, parent);
     const nfs::Caller caller = request.caller();
     const nfs::Intent intent = request.server.callers.intent(caller.thread);
+    if (intent == nfs::Intent::create && request.server.creators.presume_absent(*request.node, text, caller))
+        co_return request.fail(ENOENT);  // unlike an entry without a node, this is not cached
     const base::Result<nfs::Name*> name =
         co_await request.fs.names.lookup(*request.node, text, caller, intent);
     if (!name || !(*name)->node) request.fs.opener.abandon(caller);

@@ -208,6 +208,8 @@ fuse_req_t Request::take() {
 }
 
 void Request::fail(int error) {
+    // The kernel walks the path again only once, so that walk must presume nothing.
+    if (error == ESTALE) server.creators.forget(thread);
     if (!abandoned()) fuse_reply_err(take(), error);
 }
 

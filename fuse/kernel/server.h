@@ -2,6 +2,7 @@
 
 #include "fuse/kernel/callers.h"
 #include "fuse/kernel/channel.h"
+#include "fuse/kernel/creators.h"
 #include "fuse/kernel/invalidator.h"
 #include "fuse/mount.h"
 #include "nfs/fs/file_system.h"
@@ -51,6 +52,7 @@ public:
     Invalidator invalidator;
     nfs::FileSystem fs;
     Callers callers;
+    Creators creators;
     std::optional<base::Workers> copiers;
     fuse_session* session = nullptr;
     dev_t device = 0;

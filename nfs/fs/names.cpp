@@ -151,7 +151,7 @@ Name* Names::cached(Node& directory, std::string_view text, const Caller& caller
     // A kernel that asks for a name it may still use has its reasons: it is creating, or met ESTALE.
     const bool forced = name->Hook<Lent>::is_linked() && name->lent_until > now;
     const bool checked_at_open = name->node->name == name;
-    if (intent == Intent::unknown || forced || (!checked_at_open && name->node->is_regular())) return nullptr;
+    if (may_create(intent) || forced || (!checked_at_open && name->node->is_regular())) return nullptr;
     return fs_.nodes.fresh(*name->node, now) ? name : nullptr;
 }
 
@@ -160,7 +160,7 @@ base::Task<base::Result<Name*>> Names::lookup(Node& directory, std::string_view 
     if (text.size() > fs_.info.max_name) co_return base::fail(ENAMETOOLONG);
     Name* name = fs_.opener.retried_name(directory, text, caller);
     if (name == nullptr) name = cached(directory, text, caller, intent);
-    if (name == nullptr && intent != Intent::unknown && directory.directory().listing) {
+    if (name == nullptr && !may_create(intent) && directory.directory().listing) {
         co_await directory.directory().changed.wait();
         name = cached(directory, text, caller, intent);
     }
@@ -172,13 +172,13 @@ base::Task<base::Result<Name*>> Names::lookup(Node& directory, std::string_view 
     ++fs_.stats.counters.lookup_misses;
     take_back(directory, text);
     const base::Result<Name*> found = co_await ask(directory, text, caller, intent);
-    if (!found && found.error().code == ESTALE && intent == Intent::unknown) {
+    if (!found && found.error().code == ESTALE && may_create(intent)) {
         // The kernel walks a path again after ESTALE, except when it was looking up a name to create. If
         // the name is absent, saying so lets the creation itself fail with ESTALE.
         const bool absent = co_await absent_by_path(directory, text, caller);
         if (absent) co_return base::fail(ENOENT);
     }
-    if (!found || !(*found)->node || intent == Intent::unknown) co_return found;
+    if (!found || !(*found)->node || may_create(intent)) co_return found;
     // A listing would save nothing for a file that is being read: its open costs the same one call.
     if (intent != Intent::read || !(*found)->node->is_regular()) fs_.prefetcher.note_miss(directory, caller);
     co_return found;

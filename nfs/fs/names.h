@@ -9,9 +9,14 @@ class FileSystem;
 // What the system call behind a lookup is going to do, as far as that is known.
 enum class Intent {
     unknown,  // it may create the name, so a cached "present" could make it fail wrongly
+    create,   // likewise; it is open(2) with O_CREAT, for writing
     inspect,
     read,  // open(2) for reading
 };
+
+[[nodiscard]] inline bool may_create(Intent intent) {
+    return intent == Intent::unknown || intent == Intent::create;
+}
 
 // When a reply's news of a directory was true.
 struct Evidence {

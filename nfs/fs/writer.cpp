@@ -85,8 +85,9 @@ bool Writer::merge(Handle& handle, uint64_t offset, const xprt::Buffer& data) {
     const size_t size = std::max<size_t>(last.size, offset + data.size() - last.offset);
     if (size > fs_.wsize) return false;
     if (size > last.buffer.size()) {
-        const xprt::Buffer larger =
-            fs_.pool.try_acquire(std::min<size_t>(std::bit_ceil(size * 4), fs_.wsize));
+        // Room to spare saves copies, but with many files being written it would use up the budget.
+        const size_t room = std::bit_ceil(dirty_bytes_ < budget() / 8 ? size * 4 : size);
+        const xprt::Buffer larger = fs_.pool.try_acquire(std::min<size_t>(room, fs_.wsize));
         if (larger.empty()) return false;
         std::memcpy(larger.data(), last.buffer.data(), last.size);
         last.buffer = larger;

@@ -85,7 +85,7 @@ prepare() {
 
 attach() {
     local kind=${1%%:*} all=vers=4.2,${transport:-} as=()
-    [[ $kind == ours || $kind == unprivileged ]] && all+=${options:+,$options}
+    [[ $kind == ours || $kind == un* ]] && all+=${options:+,$options}
     [[ $1 == *:* ]] && all+=,${1#*:}
     root=$mountpoint/bench
     case $kind in
@@ -101,6 +101,7 @@ attach() {
         echo 16384 >"/sys/class/bdi/$(mountpoint -d "$mountpoint")/read_ahead_kb" ;;
     *)
         [[ $kind == unprivileged ]] && as=("${as_user[@]}")
+        [[ $kind == unpolled ]] && as=(taskset --cpu-list 0)
         "${as[@]}" "$program" "$source" "$mountpoint" -f -o "$all" 2>>"$out/daemon.log" &
         daemon=$!
         until [[ $(</proc/self/mounts) == *" $mountpoint "* ]]; do

@@ -71,6 +71,44 @@ TEST_F(SmallFiles, ACreateIsALookupAnOpenAndOneWrite) {
     EXPECT_EQ(spent.calls["COMMIT"], 0);
 }
 
+// Each name is new to this client, and is met right after a create, when a lookup may be skipped.
+TEST_F(SmallFiles, ACreateStillFindsWhatIsThere) {
+    for (const char* name : {"kept", "truncated", "taken", "target"}) write_file(disk / name, "old");
+    make_directory(disk / "folder");
+    make_directory(disk / "same");
+    ASSERT_OK(symlink("target", (disk / "link").c_str()));
+    start();
+    int made = 0;
+    const auto open_next = [&](const char* path, int flags) {
+        write_file(ours / std::to_string(++made), "");
+        return try_open(ours / path, O_WRONLY | O_CREAT | flags);
+    };
+    EXPECT_OK(open_next("kept", 0));
+    EXPECT_OK(open_next("truncated", O_TRUNC));
+    EXPECT_ERRNO(open_next("taken", O_EXCL), EEXIST);
+    EXPECT_ERRNO(open_next("folder", 0), EISDIR);
+    EXPECT_OK(open_next("same/same", O_EXCL));
+    EXPECT_OK(open_next("link", O_TRUNC));
+    EXPECT_ERRNO(open_next("absent/f", 0), ENOENT);
+    for (const char* name : {"kept", "taken"}) EXPECT_EQ(read_file(disk / name), "old") << name;
+    for (const char* name : {"truncated", "target", "same/same"})
+        EXPECT_EQ(read_file(disk / name), "") << name;
+}
+
+TEST_F(SmallFiles, ACreateOpensAFileWhereNoMoreCanBeMade) {
+    make_directory(disk / "d");
+    write_file(disk / "d/old", "old");
+    for (const char* path : {"d", "d/old"}) ASSERT_OK(chown((disk / path).c_str(), 1002, 1002));
+    start();
+    as_user({1002}, [&] {
+        write_file(ours / "d/new", "");
+        ASSERT_OK(chmod((ours / "d").c_str(), 0555));
+        write_file(ours / "d/old", "rewritten");
+        EXPECT_ERRNO(try_open(ours / "d/another", O_WRONLY | O_CREAT), EACCES);
+    });
+    EXPECT_EQ(read_file(disk / "d/old"), "rewritten");
+}
+
 TEST_F(SmallFiles, RemovingAKnownFileIsOneCall) {
     populate(1);
     start();
@@ -141,6 +179,19 @@ TEST_F(SmallFiles, FiveFilesOfALargeDirectoryStayCheap) {
     EXPECT_LT(std::stoul(client->status("/nodes")), 2000);
 }
 
+TEST_F(SmallFiles, ASampleOfALargeDirectoryCostsOneCallEach) {
+    populate(100);
+    for (int i = 100; i < 20'000; ++i)
+        ASSERT_OK(mknod((disk / std::to_string(i)).c_str(), S_IFREG | 0644, 0));
+    start();
+    Stats spent = cost([&] {
+        read_shuffled(100, 100);
+        for (int i = 100; i < 200; ++i) EXPECT_OK(try_stat(ours / std::to_string(i)));
+    });
+    EXPECT_EQ(spent.calls["READDIR"], 0);
+    EXPECT_EQ(spent.counters.at("prefetched_files"), 0);
+}
+
 TEST_F(SmallFiles, NoprefetchFetchesOnlyWhatIsAskedFor) {
     populate(100);
     start("noprefetch");
@@ -179,6 +230,17 @@ TEST_F(SmallFiles, PrefetchedDataIsNotShownToAnotherUser) {
 
 using KnfsdSmallFiles = SmallFiles;  // Ganesha grants no delegations
 
+// It needs a kernel that shows stacks in /proc, as the guest's does.
+TEST_F(KnfsdSmallFiles, FurtherCreatesNeedNoLookup) {
+    start();
+    write_file(ours / "first", "");
+    const Stats spent = cost([&] {
+        for (size_t i = 0; i < 10; ++i) write_file(ours / std::to_string(i), contents(i));
+    });
+    EXPECT_ROUND_TRIPS(spent, 2 * 10);
+    for (size_t i = 0; i < 10; ++i) EXPECT_BYTES(read_file(disk / std::to_string(i)), contents(i));
+}
+
 TEST_F(KnfsdSmallFiles, ADelegationMakesReadsFree) {
     populate(1);
     start();
@@ -216,6 +278,19 @@ TEST_F(KnfsdSmallFiles, ARecallIsAnsweredPromptly) {
     EXPECT_EQ(read_file(ours / "0"), "changed");
     EXPECT_EQ(read_file(ours / "1"), "changed");
     EXPECT_EQ(held.read_all(), "changed");
+}
+
+// knfsd sends CB_RECALL_ANY when its machine is short of memory, which dropping the slab caches imitates.
+TEST_F(KnfsdSmallFiles, DelegationsGoBackWhenTheServerNeedsMemory) {
+    populate(10);
+    start("noprefetch");
+    read_shuffled(10, 10);
+    EXPECT_EQ(client->status("/delegations"), "10");
+    EXPECT_TRUE(eventually([&] {
+        write_file("/proc/sys/vm/drop_caches", "2");
+        return client->status("/delegations") == "0";
+    }));
+    read_shuffled(10, 10);
 }
 
 TEST_F(KnfsdSmallFiles, ADelegatedFileThatIsRenamedAwayIsGone) {
