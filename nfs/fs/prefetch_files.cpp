@@ -22,7 +22,7 @@ constexpr std::chrono::seconds kRecently{5};
 
 // What one read pays for. In a large directory most guesses wait long for their use, or never have it.
 size_t files_per_read(size_t files) {
-    return files == 0 ? 4 : std::clamp<size_t>(32768 / files, 4, 16);
+    return std::clamp<size_t>(32768 / files, 4, 16);
 }
 
 }  // namespace
@@ -47,7 +47,6 @@ void Prefetcher::note_read(Node& node, const Caller& caller) {
     Node& directory = *node.parent();
     const std::shared_ptr<Plan> plan = plan_for(directory, caller.credentials->uid);
     ++plan->reads;
-    plan->credit += files_per_read(plan->names.size());
     if (plan->loading || plan->reads < (files_.high() ? 1 : kReadsBeforeGuessing)) return;
     if (!plan->names.empty()) return follow(*plan, directory, node.name->text, caller.credentials);
 
@@ -135,7 +134,8 @@ void Prefetcher::follow(Plan& plan, Node& directory, std::string_view text, cons
     // What does not fit the budget would expire before a shuffled reader came to it.
     const bool shuffled =
         !in_order && plan.reads >= plan.names.size() / kShuffledShare && plan.names.size() <= 4 * kMaxHeld;
-    for (; shuffled && plan.credit > 0 && plan.swept < plan.names.size(); --plan.credit, ++plan.swept) {
+    const size_t paid = std::min(plan.names.size(), plan.reads * files_per_read(plan.names.size()));
+    for (; shuffled && plan.swept < paid; ++plan.swept) {
         if (!guess(directory, plan.names[plan.swept], credentials)) break;
     }
     pump();

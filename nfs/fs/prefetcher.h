@@ -53,11 +53,10 @@ private:
         std::weak_ptr<Node> directory;
         uint32_t uid = 0;
         size_t reads = 0;
-        size_t credit = 0;  // files that may be fetched in no particular order
         bool loading = false;
         std::vector<std::string> names;  // of regular files, as listed
         Order listed, sorted;
-        size_t swept = 0;
+        size_t swept = 0;  // names up to here have been fetched in no particular order
         base::Time used;
     };
     struct Guess {

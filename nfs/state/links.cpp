@@ -15,6 +15,8 @@ namespace {
 // An attempt into a black hole takes seconds to fail, so the next one starts beside it.
 constexpr base::Duration kAttemptInterval = 700ms;
 constexpr size_t kMaxAttemptsPerLink = 8;
+// Small calls on one link share posts, completions and wake-ups, so they spread only beyond this much.
+constexpr size_t kSmallCalls = 24, kSmallLoad = 192 << 10;
 
 bool names_server(const Config& config) {
     const auto& ports = config.remote_ports;
@@ -72,7 +74,9 @@ Link* Links::pick(size_t bytes) const {
     }
     if (best == nullptr) return first;
     if (bytes >= xprt::kBulkBytes && usable > 2) return best;
-    return first->load <= best->load ? first : best;
+    const bool room =
+        bytes < xprt::kBulkBytes && first->load < kSmallLoad && first->outstanding.size() < kSmallCalls;
+    return room || first->load <= best->load ? first : best;
 }
 
 base::Task<base::Result<std::vector<xprt::Address>>> Links::addresses_of(Link& link) {
