@@ -133,8 +133,7 @@ Writer::ExtentPtr Writer::append(Handle& handle, uint64_t offset, const xprt::Bu
     queue.unwritten_bytes += extent->size;
     // A file's first extent waits in any case: if it is also the last, one stable WRITE does it all.
     const bool full = !copied || extent->size == fs_.wsize;
-    if (mode.stable ||
-        (full && (last != nullptr || extent->size == fs_.wsize || extent->size < kKeepWithoutCopy))) {
+    if (mode.stable || (full && (last != nullptr || extent->size < kKeepWithoutCopy))) {
         seal(node);
     }
     return extent;
