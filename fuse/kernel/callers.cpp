@@ -87,15 +87,17 @@ nfs::Caller Callers::identify(fuse_req_t request) {
 }
 
 nfs::Intent Callers::intent(pid_t id) {
-    constexpr int kMaxTries = 50;
+    constexpr std::chrono::milliseconds kPatience{1};
     const auto found = threads_.find(id);
     if (id == 0 || found == threads_.end()) return nfs::Intent::unknown;
     base::Descriptor& file = found->second.system_call;
     if (!file) file = open_thread_file(id, "syscall");
-    // It reads "running" until the thread has gone to sleep on its request.
-    for (int tries = 0; tries < kMaxTries; ++tries, sched_yield()) {
+    // It reads "running" until the thread has gone to sleep on its request. On a busy machine that can take
+    // long, and everyone else's requests would wait too.
+    for (const base::Time deadline = base::now() + kPatience;; sched_yield()) {
         std::array<char, 256> text{};
         if (pread(file.get(), text.data(), text.size() - 1, 0) <= 0) break;
+        if (text[0] == 'r' && base::Clock::now() > deadline) break;
         if (text[0] == 'r') continue;
         char* next = text.data();
         const long number = std::strtol(next, &next, 10);
