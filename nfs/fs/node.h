@@ -55,6 +55,8 @@ struct TextHash : std::hash<std::string_view> {
 };
 
 struct Directory {
+    [[nodiscard]] bool was_opened() const { return opened != base::Time{}; }
+
     std::unordered_map<std::string, Name, TextHash, std::equal_to<>> names;
     List<Name, Lent> lent;   // names that the kernel holds, and has not been told to expire
     base::Time names_since;  // what was seen earlier may have been changed by another client

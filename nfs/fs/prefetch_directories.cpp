@@ -23,12 +23,14 @@ void Prefetcher::Confidence::lower(int amount) {
     paused_until_ = base::now() + 30s;
 }
 
-// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch. The larger
-// it is, the more a wrong guess loses, so the more of it must have been asked for: up to an eighth.
-size_t Prefetcher::accesses_before_listing(const Node& directory) {
+// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch, and so is
+// one that a program has read the names of. Otherwise, the larger it is, the more a wrong guess loses, so the
+// more of it must have been asked for: up to an eighth.
+size_t Prefetcher::accesses_before_listing(Node& directory) {
     constexpr size_t kBytesPerEntry = 24;  // of a directory's size, on the common file systems
     const size_t entries = std::min(directory.stat.size / kBytesPerEntry, Names::kMaxNames / 2);
-    return std::max(kMissesBeforeListing, entries * std::clamp<size_t>(entries / 1024, 1, 32) / 256);
+    const size_t caution = directory.directory().was_opened() ? 1 : std::clamp<size_t>(entries / 1024, 1, 32);
+    return std::max(kMissesBeforeListing, entries * caution / 256);
 }
 
 void Prefetcher::note_hit(Node& directory) {
@@ -118,7 +120,7 @@ void Prefetcher::list_subdirectories(Node& directory, std::string_view after,
             const Name* name = Names::find(directory, entry.name);
             if (name == nullptr || !name->node || !name->node->is_directory()) continue;
             Directory& state = name->node->directory();
-            if (!state.pages.empty() || state.listed_ahead || state.opened != base::Time{}) continue;
+            if (!state.pages.empty() || state.listed_ahead || state.was_opened()) continue;
             state.listed_ahead = true;
             ++unopened_listings_;
             ++fs_.stats.counters.prefetched_listings;

@@ -51,7 +51,7 @@ void Prefetcher::note_read(Node& node, const Caller& caller) {
     if (!plan->names.empty()) return follow(*plan, directory, node.name->text, caller.credentials);
 
     // A directory that the reader has not listed is listed only once enough of it has been read.
-    const bool listed = directory.directory().opened != base::Time{};
+    const bool listed = directory.directory().was_opened();
     if (listed || plan->reads + kReadsBeforeGuessing >= 2 * accesses_before_listing(directory)) {
         fs_.tasks.spawn(
             load(plan, directory.shared_from_this(), caller.credentials, std::string(node.name->text)));

@@ -65,7 +65,7 @@ private:
         base::Time made;
     };
 
-    [[nodiscard]] static size_t accesses_before_listing(const Node& directory);
+    [[nodiscard]] static size_t accesses_before_listing(Node& directory);
     base::Task<> list_for_attributes(NodePtr directory, Credentials credentials);
     void list_subdirectories(Node& directory, std::string_view after, const Credentials& credentials);
 

@@ -192,6 +192,17 @@ TEST_F(SmallFiles, ASampleOfALargeDirectoryCostsOneCallEach) {
     EXPECT_EQ(spent.counters.at("prefetched_files"), 0);
 }
 
+// Only the first entries of a long listing come with attributes.
+TEST_F(SmallFiles, StatAfterALongListingIsPrefetched) {
+    for (int i = 0; i < 10'000; ++i) ASSERT_OK(mknod((disk / std::to_string(i)).c_str(), S_IFREG | 0644, 0));
+    start();
+    const Names names = list(ours);
+    Stats spent = cost([&] {
+        for (const auto& name : names) ASSERT_OK(try_stat(ours / name));
+    });
+    EXPECT_LE(spent.calls["LOOKUP"], 200);
+}
+
 TEST_F(SmallFiles, NoprefetchFetchesOnlyWhatIsAskedFor) {
     populate(100);
     start("noprefetch");
