@@ -87,6 +87,7 @@ nfs::Caller Callers::identify(fuse_req_t request) {
 }
 
 nfs::Intent Callers::intent(pid_t id) {
+    constexpr int kLeastTries = 3;
     constexpr std::chrono::milliseconds kPatience{1};
     const auto found = threads_.find(id);
     if (id == 0 || found == threads_.end()) return nfs::Intent::unknown;
@@ -94,10 +95,10 @@ nfs::Intent Callers::intent(pid_t id) {
     if (!file) file = open_thread_file(id, "syscall");
     // It reads "running" until the thread has gone to sleep on its request. On a busy machine that can take
     // long, and everyone else's requests would wait too.
-    for (const base::Time deadline = base::now() + kPatience;; sched_yield()) {
+    const base::Time deadline = base::now() + kPatience;
+    for (int tries = 0; tries < kLeastTries || base::Clock::now() < deadline; ++tries, sched_yield()) {
         std::array<char, 256> text{};
         if (pread(file.get(), text.data(), text.size() - 1, 0) <= 0) break;
-        if (text[0] == 'r' && base::Clock::now() > deadline) break;
         if (text[0] == 'r') continue;
         char* next = text.data();
         const long number = std::strtol(next, &next, 10);

@@ -49,7 +49,7 @@ public:
     [[nodiscard]] Link& anchor() { return *anchor_; }
     [[nodiscard]] const std::vector<std::unique_ptr<Link>>& all() const { return links_; }
     [[nodiscard]] bool any_usable() const;
-    // The least loaded usable link, or null. Bulk calls leave the first one to small calls.
+    // A usable link, or null. Small calls have the first one while it has room; others take the least loaded.
     [[nodiscard]] Link* pick(size_t bytes) const;
 
     // Tries each of the link's addresses once.
