@@ -11,6 +11,10 @@
 #include <asio/steady_timer.hpp>
 #include <asio/thread_pool.hpp>
 #include <atomic>
+#include <map>
+#include <stdexcept>
+
+#include "base/backoff.h"
 
 namespace base {
 
@@ -19,6 +23,38 @@ using namespace std::chrono_literals;
 namespace {
 
 thread_local Loop* current_loop = nullptr;
+
+class ManualClock;
+thread_local ManualClock* manual_clock = nullptr;
+
+class ManualClock {
+public:
+    ManualClock() { install(this); }
+    ~ManualClock() { install(nullptr); }
+    [[nodiscard]] Time time() const { return time_; }
+
+    void after(Duration delay, std::function<void()> action) {
+        alarms_.emplace(time_ + std::clamp(delay, Duration{}, Time::max() - time_), std::move(action));
+    }
+
+    void jump() {
+        if (alarms_.empty()) throw std::logic_error("every task waits, and no timer is pending");
+        const auto due = alarms_.extract(alarms_.begin());
+        time_ = due.key();
+        next_step();
+        due.mapped()();
+    }
+
+private:
+    // The times of two clocks have nothing to do with each other.
+    static void install(ManualClock* clock) {
+        manual_clock = clock;
+        detail::step_time = detail::last_time = {};
+    }
+
+    Time time_{24h};  // far enough from zero, which stands for "long ago"
+    std::multimap<Time, std::function<void()>> alarms_;
+};
 
 // How long to keep polling after the last piece of work. It doubles when a sleep turns out so short
 // that polling would have caught the work, and halves when polling would have been in vain.
@@ -44,13 +80,13 @@ public:
     [[nodiscard]] bool pauses(Time now) const { return now < until_; }
     void yielded(Time from, Time to) {
         if (to - from < kTimeSlice) return;
-        pause_ = from - until_ < kCalm ? std::min<Duration>(pause_ * 2, 1s) : kTimeSlice;
-        until_ = to + pause_;
+        if (from - until_ >= kCalm) pauses_.reset();
+        until_ = to + pauses_.next();
     }
 
 private:
     static constexpr Duration kTimeSlice = 2ms, kCalm = 10ms;
-    Duration pause_ = kTimeSlice;
+    Backoff pauses_{kTimeSlice, 1s};
     Time until_;
 };
 
@@ -64,6 +100,10 @@ unsigned usable_cpus() {
 
 }  // namespace
 
+Time detail::read_clock() {
+    return manual_clock != nullptr ? manual_clock->time() : Clock::now();
+}
+
 struct Loop::Impl {
     asio::io_context context{1};
     asio::executor_work_guard<asio::io_context::executor_type> guard{context.get_executor()};
@@ -73,6 +113,7 @@ struct Loop::Impl {
     SpinWindow for_request{800us}, for_reply{2ms};
     Contention contention;
     unsigned cpus = usable_cpus();
+    std::optional<ManualClock> manual;
 
     bool resume_ready() {
         if (ready.empty()) return false;
@@ -109,7 +150,8 @@ struct Loop::Impl {
     }
 };
 
-Loop::Loop() : impl_(std::make_unique<Impl>()) {
+Loop::Loop(Timing timing) : impl_(std::make_unique<Impl>()) {
+    if (timing == Timing::manual) impl_->manual.emplace();
     current_loop = this;
 }
 
@@ -145,6 +187,9 @@ asio::io_context& Loop::context() {
 
 void Loop::run_until(const bool& done) {
     Impl& loop = *impl_;
+    while (loop.manual && !done) {
+        if (!loop.resume_ready()) loop.manual->jump();
+    }
     Time last_work = Clock::now();
     Time last_reactor = last_work;
     Time yielded;  // at the end of the last pass, if it did
@@ -190,12 +235,14 @@ Timer::~Timer() = default;
 
 void Timer::start(Duration delay, std::function<void()> action) {
     impl_->action = std::move(action);
-    impl_->timer.expires_after(delay);
-    impl_->timer.async_wait([weak = std::weak_ptr(impl_), generation = ++impl_->generation](auto) {
+    auto fire = [weak = std::weak_ptr(impl_), generation = ++impl_->generation](auto...) {
         std::function<void()> due;
         if (auto self = weak.lock(); self && self->generation == generation) due.swap(self->action);
         if (due) due();
-    });
+    };
+    if (manual_clock != nullptr) return manual_clock->after(delay, std::move(fire));
+    impl_->timer.expires_after(delay);
+    impl_->timer.async_wait(std::move(fire));
 }
 
 void Timer::cancel() {
@@ -283,13 +330,17 @@ struct Workers::Impl {
     asio::thread_pool pool;
 };
 
-Workers::Workers(unsigned threads) : impl_(std::make_unique<Impl>(threads)) {}
+Workers::Workers(unsigned threads) : impl_(std::make_unique<Impl>(manual_clock != nullptr ? 0 : threads)) {}
 
 Workers::~Workers() {
     impl_->pool.join();
 }
 
 Task<> Workers::run(const std::function<void()>& work) {
+    if (manual_clock != nullptr) {
+        co_await yield();
+        co_return work();
+    }
     Condition finished;
     asio::post(impl_->pool, [&work, &finished, &loop = Loop::current()] {
         work();

@@ -26,6 +26,7 @@ using Duration = Clock::duration;
 namespace detail {
 inline thread_local Time step_time;  // zero until someone asks
 inline thread_local Time last_time;
+[[nodiscard]] Time read_clock();
 }  // namespace detail
 
 // Has now() read the clock again.
@@ -37,7 +38,7 @@ inline void next_step() {
 // nanosecond more, so that events keep their order.
 [[nodiscard]] inline Time now() {
     using namespace detail;
-    if (step_time == Time{}) step_time = Clock::now();
+    if (step_time == Time{}) step_time = read_clock();
     return last_time = std::max(step_time, last_time + Duration{1});
 }
 
@@ -59,7 +60,12 @@ public:
 
 class Loop {
 public:
-    Loop();  // becomes current() on this thread
+    // A manual clock stands still while anything is ready, and then jumps to the next timer; those that are
+    // due together fire in the order of their starts. It always begins at the same time, and Workers run on
+    // the loop's thread, so a program that uses no Poller, Watch or post() runs the same way every time.
+    enum class Timing { real, manual };
+
+    explicit Loop(Timing timing = Timing::real);  // becomes current() on this thread
     ~Loop();
     static Loop& current();
 

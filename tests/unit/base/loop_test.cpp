@@ -60,6 +60,36 @@ TEST(Timer, OnlyTheLatestStartFires) {
     EXPECT_EQ(fired, 10);
 }
 
+std::vector<std::pair<int, base::Time>> fire_on_a_manual_clock() {
+    base::Loop loop(base::Loop::Timing::manual);
+    std::vector<std::pair<int, base::Time>> fired;
+    std::array<base::Timer, 4> timers;
+    for (const int id : {2, 0, 3, 1}) {
+        timers[id].start(id == 3 ? 1h : 2h, [&fired, id] { fired.emplace_back(id, base::now()); });
+    }
+    timers[0].cancel();
+    loop.run(base::sleep(3h));
+    return fired;
+}
+
+TEST(ManualClock, JumpsToEachTimerInTheSameWayEveryTime) {
+    const auto fired = fire_on_a_manual_clock();
+    ASSERT_EQ(fired.size(), 3);
+    EXPECT_EQ((std::array{fired[0].first, fired[1].first, fired[2].first}), (std::array{3, 2, 1}));
+    EXPECT_EQ(fired[1].second - fired[0].second, 1h);
+    EXPECT_EQ(fire_on_a_manual_clock(), fired);
+    EXPECT_LT(std::chrono::abs(base::now() - base::Clock::now()), 1min);
+}
+
+TEST(ManualClock, KeepsWorkersOnTheLoopsThread) {
+    base::Loop loop(base::Loop::Timing::manual);
+    base::Workers workers(1);
+    std::thread::id where;
+    const std::function<void()> work = [&] { where = std::this_thread::get_id(); };
+    loop.run(workers.run(work));
+    EXPECT_EQ(where, std::this_thread::get_id());
+}
+
 TEST(Workers, RunOnAnotherThread) {
     base::Loop loop;
     base::Workers workers(1);
