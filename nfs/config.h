@@ -12,6 +12,12 @@ namespace nfs {
 enum class LookupCache { all, positive, none };
 enum class Recovery { hard, soft, softerr };
 
+// The way to the server. A simulation puts its own network here.
+struct Transport {
+    std::function<decltype(xprt::resolve)> resolve = xprt::resolve;
+    std::function<decltype(xprt::connect)> connect = xprt::connect;
+};
+
 // What a mount can choose. Names and defaults follow nfs(5).
 struct Config {
     std::string server;  // a host name or numeric address, without brackets
@@ -20,6 +26,7 @@ struct Config {
     int family = AF_UNSPEC;
     uint16_t port = 20049;
     bool reserved_port = true;
+    Transport transport;
     std::optional<uint32_t> minor_version;  // unset: the server's best
 
     unsigned nconnect = 4;                  // raised to the number of paths

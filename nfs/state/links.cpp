@@ -80,7 +80,7 @@ Link* Links::pick(size_t bytes) const {
 }
 
 base::Task<base::Result<std::vector<xprt::Address>>> Links::addresses_of(Link& link) {
-    auto addresses = co_await xprt::resolve(link.remote, config_.port, config_.family);
+    auto addresses = co_await config_.transport.resolve(link.remote, config_.port, config_.family);
     if (link.remote == config_.server) {
         if (addresses) server_addresses_ = *addresses;
         if (!server_addresses_.empty()) addresses = server_addresses_;
@@ -106,11 +106,11 @@ base::Task<base::Result<>> Links::connect_to(Link& link, xprt::Address address, 
     };
     if (!link.local.empty()) {
         const int family = address.storage.ss_family;
-        const auto local = co_await xprt::resolve(link.local, 0, family);
+        const auto local = co_await config_.transport.resolve(link.local, 0, family);
         if (!local) co_return base::fail(local);
         options.local = local->front();
     }
-    const auto connection = co_await xprt::connect(options, pool_);
+    const auto connection = co_await config_.transport.connect(options, pool_);
     if (!connection) co_return base::fail(connection);
     if (closed_ || link.connected()) {
         (*connection)->close();
