@@ -31,9 +31,33 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tl-expected REQUIRED)
 
-# Each layer links only the one below it: fuse -> nfs -> xprt -> base.
-foreach(layer base xprt nfs fuse)
-  add_subdirectory(${layer})
+# expose(TARGET PATH...): lets the target, and those that link it, include these folders or headers. The
+# source tree as a whole is on no include path, so an include against the order of the layers does not compile.
+function(expose target)
+  set(root ${PROJECT_BINARY_DIR}/include/${target})
+  foreach(path ${ARGN})
+    get_filename_component(source ${path} ABSOLUTE)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
+    get_filename_component(folder ${root}/${name} DIRECTORY)
+    file(MAKE_DIRECTORY ${folder})
+    file(CREATE_LINK ${source} ${root}/${name} SYMBOLIC)
+  endforeach()
+  target_include_directories(${target} PUBLIC ${root})
+endfunction()
+
+# layer(TARGET FOLDER [EXCEPT file...]): a library of a folder's sources. They need mostly the same headers,
+# so they are compiled as one.
+function(layer target folder)
+  cmake_parse_arguments(PARSE_ARGV 2 ARG "" "" EXCEPT)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
+  list(REMOVE_ITEM sources ${ARG_EXCEPT})
+  add_library(${target} STATIC ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  expose(${target} ${folder})
+endfunction()
+
+foreach(folder base xprt nfs fuse)
+  add_subdirectory(${folder})
 endforeach()
 
 include(GNUInstallDirs)

@@ -1,3 +1,3 @@
 add_library(base STATIC log.cpp loop.cpp text.cpp)
-target_include_directories(base PUBLIC ${PROJECT_SOURCE_DIR})
+expose(base .)
 target_link_libraries(base PUBLIC Boost::headers fmt::fmt tl::expected Threads::Threads PRIVATE spdlog::spdlog)

@@ -2,6 +2,7 @@ pkg_check_modules(nfsidmap REQUIRED IMPORTED_TARGET libnfsidmap)
 
 add_library(nfs_proto STATIC
   proto/attributes.cpp proto/callback.cpp proto/compound.cpp proto/response.cpp proto/types.cpp)
+expose(nfs_proto .)
 target_link_libraries(nfs_proto PUBLIC xprt)
 
 add_library(nfs_state STATIC

@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
+include_directories(${PROJECT_SOURCE_DIR})  # tests may look into any layer
 
 add_subdirectory(lab)
 add_subdirectory(unit)

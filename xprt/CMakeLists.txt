@@ -7,6 +7,7 @@ add_library(xprt STATIC
   rdma/chunks.cpp rdma/cm.cpp rdma/connection.cpp rdma/device.cpp rdma/endpoint.cpp rdma/reps.cpp
   rdma/sends.cpp rdma/topology.cpp
   tcp/connection.cpp tcp/record.cpp tcp/socket.cpp)
+expose(xprt .)
 target_link_libraries(xprt PUBLIC base PRIVATE PkgConfig::VERBS PkgConfig::NUMA PkgConfig::TIRPC)
 
 # The files share most of their headers, so those are parsed once. libtirpc's macros stay in rpc.cpp.

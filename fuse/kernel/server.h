@@ -4,7 +4,7 @@
 #include "fuse/kernel/channel.h"
 #include "fuse/kernel/creators.h"
 #include "fuse/kernel/invalidator.h"
-#include "fuse/mount.h"
+#include "fuse/kernel/mount.h"
 #include "nfs/fs/file_system.h"
 
 namespace fuse {

@@ -1,4 +1,4 @@
-#include "fuse/options.h"
+#include "fuse/options/options.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -6,9 +6,9 @@
 #include <fstream>
 #include <set>
 
-#include "fuse/failure.h"
-#include "fuse/option_table.h"
-#include "fuse/values.h"
+#include "fuse/options/failure.h"
+#include "fuse/options/option_table.h"
+#include "fuse/options/values.h"
 
 namespace fuse {
 namespace {

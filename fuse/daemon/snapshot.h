@@ -3,7 +3,8 @@
 #include <nlohmann/json_fwd.hpp>
 #include <span>
 
-#include "fuse/options.h"
+#include "fuse/options/options.h"
+#include "nfs/report.h"
 
 // A snapshot is all that a daemon tells about itself, as one JSON object with the field names of
 // nfs/report.h. Every view is made from it. Its strings have been through base::printable.

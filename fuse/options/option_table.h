@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include "fuse/options.h"
+#include "fuse/options/options.h"
 
 namespace fuse {
 

@@ -1,4 +1,4 @@
-#include "fuse/daemon.h"
+#include "fuse/daemon/daemon.h"
 
 #include <sys/stat.h>
 
@@ -7,10 +7,11 @@
 
 #include "base/backoff.h"
 #include "base/text.h"
-#include "fuse/admin.h"
-#include "fuse/control.h"
-#include "fuse/process.h"
-#include "fuse/snapshot.h"
+#include "fuse/daemon/control.h"
+#include "fuse/daemon/process.h"
+#include "fuse/daemon/snapshot.h"
+#include "fuse/daemon/unmounting.h"
+#include "fuse/kernel/mount.h"
 
 namespace fuse {
 

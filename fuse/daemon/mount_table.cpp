@@ -1,4 +1,4 @@
-#include "fuse/mount_table.h"
+#include "fuse/daemon/mount_table.h"
 
 #include <libmount.h>
 
@@ -9,8 +9,8 @@
 #include <memory>
 
 #include "base/text.h"
-#include "fuse/failure.h"
-#include "fuse/values.h"
+#include "fuse/options/failure.h"
+#include "fuse/options/values.h"
 
 namespace fuse {
 

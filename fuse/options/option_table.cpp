@@ -1,11 +1,11 @@
-#include "fuse/option_table.h"
+#include "fuse/options/option_table.h"
 
 #include <sys/mount.h>
 
 #include <algorithm>
 
-#include "fuse/failure.h"
-#include "fuse/values.h"
+#include "fuse/options/failure.h"
+#include "fuse/options/values.h"
 
 namespace fuse {
 

@@ -1,4 +1,4 @@
-#include "fuse/doctor.h"
+#include "fuse/cli/doctor.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "fuse/mount_table.h"
-#include "fuse/process.h"
-#include "fuse/values.h"
+#include "fuse/daemon/mount_table.h"
+#include "fuse/daemon/process.h"
+#include "fuse/options/values.h"
 #include "nfs/probe.h"
 #include "xprt/devices.h"
 

@@ -1,4 +1,4 @@
-#include "fuse/process.h"
+#include "fuse/daemon/process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

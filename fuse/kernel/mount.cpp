@@ -1,4 +1,4 @@
-#include "fuse/mount.h"
+#include "fuse/kernel/mount.h"
 
 #include <poll.h>
 

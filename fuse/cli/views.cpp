@@ -1,4 +1,4 @@
-#include "fuse/views.h"
+#include "fuse/cli/views.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "fuse/options.h"
+#include "fuse/options/options.h"
 
 #include <fmt/format.h>
 #include <libmount.h>
@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "base/text.h"
-#include "fuse/failure.h"
-#include "fuse/option_table.h"
-#include "fuse/values.h"
+#include "fuse/options/failure.h"
+#include "fuse/options/option_table.h"
+#include "fuse/options/values.h"
 
 namespace fuse {
 

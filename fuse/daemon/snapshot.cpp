@@ -1,4 +1,4 @@
-#include "fuse/snapshot.h"
+#include "fuse/daemon/snapshot.h"
 
 #include <unistd.h>
 

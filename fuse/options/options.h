@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "base/log.h"
-#include "fuse/mount.h"
+#include "fuse/options/mount_spec.h"
+#include "nfs/config.h"
 
 namespace fuse {
 

@@ -8,10 +8,10 @@
 
 #include "base/descriptor.h"
 #include "base/text.h"
-#include "fuse/admin.h"
-#include "fuse/daemon.h"
-#include "fuse/doctor.h"
-#include "fuse/values.h"
+#include "fuse/cli/admin.h"
+#include "fuse/cli/doctor.h"
+#include "fuse/daemon/daemon.h"
+#include "fuse/options/values.h"
 
 namespace fuse {
 

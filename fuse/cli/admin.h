@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "fuse/mount_table.h"
+#include "fuse/daemon/unmounting.h"
 
 // Commands for a mount that exists. None of them sends it a request, and each throws a Failure.
 
@@ -20,15 +20,7 @@ void show_stats(const std::string& path, StatsFormat format,
 // Changes the generic flags. `list` may repeat the mount's other options, but not change them.
 void remount(const std::string& path, const std::string& list);
 
-struct UnmountFlags {
-    bool force = false;
-    bool lazy = false;
-    bool read_only_if_busy = false;
-};
 // Unless forced or lazy, returns once the daemon has written everything and said goodbye to the server.
 void unmount(const std::string& path, UnmountFlags flags);
-
-// Detaches mounts at a resolved path whose daemons have died. Returns the live one that remains, if any.
-std::optional<MountEntry> clear_dead_mounts(const std::string& mountpoint);
 
 }  // namespace fuse

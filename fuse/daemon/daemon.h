@@ -1,7 +1,7 @@
 #pragma once
 
-#include "fuse/failure.h"
-#include "fuse/options.h"
+#include "fuse/options/failure.h"
+#include "fuse/options/options.h"
 
 namespace fuse {
 

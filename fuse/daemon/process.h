@@ -5,7 +5,7 @@
 
 #include "base/descriptor.h"
 #include "base/loop.h"
-#include "fuse/failure.h"
+#include "fuse/options/failure.h"
 
 // The daemon's place in the system.
 

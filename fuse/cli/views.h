@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "fuse/snapshot.h"
+#include "fuse/daemon/snapshot.h"
 
 // What `status` and `stats` print.
 

@@ -1,4 +1,4 @@
-#include "fuse/control.h"
+#include "fuse/daemon/control.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -10,7 +10,7 @@
 #include <random>
 #include <set>
 
-#include "fuse/failure.h"
+#include "fuse/options/failure.h"
 
 namespace fuse {
 

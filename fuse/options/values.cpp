@@ -1,4 +1,4 @@
-#include "fuse/values.h"
+#include "fuse/options/values.h"
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "base/text.h"
-#include "fuse/failure.h"
+#include "fuse/options/failure.h"
 
 namespace fuse {
 
