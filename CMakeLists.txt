@@ -35,6 +35,7 @@ find_package(tl-expected REQUIRED)
 # source tree as a whole is on no include path, so an include against the order of the layers does not compile.
 function(expose target)
   set(root ${PROJECT_BINARY_DIR}/include/${target})
+  file(REMOVE_RECURSE ${root})
   foreach(path ${ARGN})
     get_filename_component(source ${path} ABSOLUTE)
     file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${source})
@@ -42,7 +43,8 @@ function(expose target)
     file(MAKE_DIRECTORY ${folder})
     file(CREATE_LINK ${source} ${root}/${name} SYMBOLIC)
   endforeach()
-  target_include_directories(${target} PUBLIC ${root})
+  set_property(TARGET ${target} APPEND PROPERTY INCLUDE_DIRECTORIES ${root})
+  target_include_directories(${target} INTERFACE ${root})
 endfunction()
 
 # layer(TARGET FOLDER [EXCEPT file...]): a library of a folder's sources. They need mostly the same headers,

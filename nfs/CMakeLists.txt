@@ -1,20 +1,21 @@
 pkg_check_modules(nfsidmap REQUIRED IMPORTED_TARGET libnfsidmap)
 
-add_library(nfs_proto STATIC
-  proto/attributes.cpp proto/callback.cpp proto/compound.cpp proto/response.cpp proto/types.cpp)
-expose(nfs_proto .)
-target_link_libraries(nfs_proto PUBLIC xprt)
+# What a front end and every layer have in common.
+add_library(nfs_types INTERFACE)
+expose(nfs_types caller.h config.h observer.h references.h report.h types.h)
+target_link_libraries(nfs_types INTERFACE xprt)
 
-add_library(nfs_state STATIC
-  state/client.cpp state/links.cpp state/lock_ranges.cpp state/locks.cpp state/opens.cpp state/recovery.cpp
-  state/releaser.cpp state/session.cpp state/session_setup.cpp)
-target_link_libraries(nfs_state PUBLIC nfs_proto)
+set(below nfs_types)
+foreach(folder proto state cache io ops prefetch)
+  layer(nfs_${folder} ${folder})
+  target_link_libraries(nfs_${folder} PUBLIC ${below})
+  set(below nfs_${folder})
+endforeach()
+target_link_libraries(nfs_state PRIVATE PkgConfig::nfsidmap)
 
-add_library(nfs STATIC
-  fs/file_system.cpp fs/id_map.cpp fs/listings.cpp fs/locker.cpp fs/metadata.cpp fs/names.cpp fs/nodes.cpp
-  fs/opener.cpp fs/permissions.cpp fs/prefetch_directories.cpp fs/prefetch_files.cpp fs/read_ahead.cpp
-  fs/reader.cpp fs/tree.cpp fs/write_back.cpp fs/writer.cpp fs/xattrs.cpp)
-target_link_libraries(nfs PUBLIC nfs_state PRIVATE PkgConfig::nfsidmap)
-
-# Nearly every file of a layer needs the same headers, so they are parsed once.
-set_target_properties(nfs_proto nfs_state nfs PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+# Of all this, a front end sees only volume.h and the headers that it includes.
+add_library(nfs STATIC parts.cpp volume.cpp)
+set_target_properties(nfs PROPERTIES UNITY_BUILD ON)
+expose(nfs volume.h)
+target_include_directories(nfs PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(nfs PUBLIC nfs_types PRIVATE ${below})

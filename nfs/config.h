@@ -46,6 +46,9 @@ struct Config {
     bool sync = false;  // every write is stable on return; noac implies it
     LookupCache lookup_cache = LookupCache::all;
     bool acl = true;
+    // The front end judges permissions by itself, so each node's ACL comes with its attributes, and owners
+    // are taken to be this machine's users.
+    bool local_permissions = false;
     bool readdir_plus = true;
     bool delegations = true;
     bool prefetch = true;  // of directories and small files; read-ahead is always on

@@ -88,6 +88,26 @@ struct ConnectionReport {
     xprt::ConnectionInfo info;  // of the latest connection
 };
 
+// What an operation is waiting for.
+enum class Reason {
+    server,      // a reply
+    connection,  // any that leads to the server
+    recovery,    // a new session, or the state that goes with it
+    slot,
+    delay,    // the server has said to try later: it is in its grace period, or recalling a delegation
+    buffers,  // other operations' memory
+    writes,   // earlier ones, to reach the server
+    lock,
+    other_operation,  // one of this client's on the same object
+    front_end,        // to drop what it has cached
+};
+
+struct Wait {
+    uint64_t tag = 0;  // Caller::tag
+    Reason reason = Reason::server;
+    base::Time since;
+};
+
 struct Report {
     std::string state;  // "ready", "recovering" or "unreachable"
     uint32_t minor_version = 0;
@@ -97,6 +117,7 @@ struct Report {
     std::chrono::seconds lease{};
     std::chrono::seconds age{};
     std::vector<ConnectionReport> connections;
+    std::vector<Wait> waiting;  // oldest first
 
     uint64_t nodes = 0;
     uint64_t opens = 0;

@@ -9,7 +9,7 @@
 #include "fuse/daemon/mount_table.h"
 #include "fuse/daemon/process.h"
 #include "fuse/options/values.h"
-#include "nfs/probe.h"
+#include "nfs/volume.h"
 #include "xprt/devices.h"
 
 namespace fuse {

@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "fuse/kernel/request.h"
 
 namespace fuse {
 
@@ -31,9 +32,9 @@ void initialise(void* data, fuse_conn_info* connection) {
     unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_DONT_MASK | FUSE_CAP_READDIRPLUS |
                       FUSE_CAP_CACHE_SYMLINKS;
     // Without an attribute cache, the kernel must ask before each read whether its pages are good.
-    wanted |=
-        server.fs.config.acregmax.count() == 0 ? FUSE_CAP_AUTO_INVAL_DATA : FUSE_CAP_EXPLICIT_INVAL_DATA;
-    if (server.fs.attributes.has(nfs::Attr::acl)) wanted |= FUSE_CAP_POSIX_ACL;
+    wanted |= server.volume.config().acregmax.count() == 0 ? FUSE_CAP_AUTO_INVAL_DATA
+                                                           : FUSE_CAP_EXPLICIT_INVAL_DATA;
+    if (server.shows_posix_acls()) wanted |= FUSE_CAP_POSIX_ACL;
     if (!server.spec.local_posix_locks) wanted |= FUSE_CAP_POSIX_LOCKS;
     if (!server.spec.local_flock) wanted |= FUSE_CAP_FLOCK_LOCKS;
     connection->want = wanted & connection->capable;
@@ -119,10 +120,11 @@ base::Task<base::Result<>> attach(Server& server) {
     io.read = [](int fd, void* buffer, size_t size, void*) { return read(fd, buffer, size); };
     fuse_session_custom_io(server.session, &io, fuse_session_fd(server.session));
 
-    server.lend_root();
-    server.invalidator.attach(server.session);
+    server.caches.lend_root();
+    server.notifier.attach(server.session);
     base::Workers* copiers = server.copiers ? &*server.copiers : nullptr;
-    server.channel = std::make_unique<Channel>(server.session, server.fs.pool, copiers, spec.copy_threads);
+    server.channel =
+        std::make_unique<Channel>(server.session, server.volume.pool(), copiers, spec.copy_threads);
     while (!server.initialised && !server.channel->gone()) co_await server.channel->changed.wait();
     if (!server.initialised) co_return base::fail(EIO, "the kernel ended the FUSE connection while mounting");
     tune_page_cache(server.device);

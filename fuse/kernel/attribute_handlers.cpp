@@ -3,7 +3,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "fuse/kernel/server.h"
+#include "fuse/kernel/request.h"
 
 namespace fuse {
 
@@ -13,27 +13,29 @@ constexpr std::string_view kUserPrefix = "user.";
 constexpr std::string_view kNfsAcl = "system.nfs4_acl";
 constexpr std::string_view kPosixAcl = "system.posix_acl_access";
 
+nfs::FileType type_of(const Request& request) {
+    return request.volume.describe(*request.node).stat.type;
+}
+
 base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    // Before it refuses to open a file, the kernel asks once more. Another client may just have allowed it.
-    nfs::Node& node = *request.node;
-    if (info == nullptr && node.is_regular() && caller.credentials->uid != 0 && request.fs.config.cto &&
-        request.fs.sharing == nfs::Sharing::kernel_checks &&
-        !request.fs.nodes.delegated(node, request.arrived) &&
-        request.server.callers.intent(caller.thread) != nfs::Intent::inspect) {
-        nfs::Nodes::expire(node);
+    const PathWalks::Walker walker = request.walker();
+    base::Result<> known;
+    if (info == nullptr) {
+        known = co_await request.server.walks.stat(request.node, walker);
+    } else {
+        known = co_await request.volume.stat(request.node, request.caller);
     }
-    const base::Result<> known = co_await request.fs.metadata.stat(request.node, caller);
     if (!known) co_return request.fail(known.error());
-    request.reply_attributes();
+    const nfs::Description description = co_await request.describe(*request.node);
+    request.reply(description);
 }
 
 nfs::Changes changes_of(const struct stat& wanted, int which) {
-    const auto time = [which](int given, int now, timespec value) -> std::optional<nfs::NewAttributes::Time> {
-        if ((which & now) != 0) return nfs::NewAttributes::Time{};
+    const auto time = [which](int given, int now, timespec value) -> std::optional<nfs::NewTime> {
+        if ((which & now) != 0) return nfs::NewTime{};
         if ((which & given) == 0) return std::nullopt;
-        return nfs::NewAttributes::Time{nfs::Timestamp{value.tv_sec, static_cast<uint32_t>(value.tv_nsec)}};
+        return nfs::NewTime{nfs::Timestamp{value.tv_sec, static_cast<uint32_t>(value.tv_nsec)}};
     };
     nfs::Changes changes;
     if ((which & FUSE_SET_ATTR_SIZE) != 0) changes.size = wanted.st_size;
@@ -48,40 +50,37 @@ nfs::Changes changes_of(const struct stat& wanted, int which) {
 base::Task<> set_attributes(fuse_req_t raw, fuse_ino_t id, struct stat* wanted, int which,
                             fuse_file_info* info) {
     Request request(raw, id, info);
-    const nfs::Caller caller = request.caller();
+    const nfs::Caller& caller = request.identify();
     const nfs::Changes changes = changes_of(*wanted, which);
-    nfs::Handle* handle = request.open != nullptr ? request.open->file.get() : nullptr;
-    base::Result<> outcome;
-    if (changes.empty()) {
-        outcome = co_await request.fs.metadata.stat(request.node, caller);
-    } else {
-        outcome = co_await request.fs.metadata.change(request.node, caller.credentials, changes, handle);
-    }
+    nfs::OpenFile* file = request.open != nullptr ? request.open->file.get() : nullptr;
+    const base::Result<> outcome = co_await request.volume.change(request.node, caller, changes, file);
     if (!outcome) co_return request.fail(outcome.error());
-    request.reply_attributes();
+    // While it truncates, the kernel holds back the writes that dropping pages may wait for. It drops them
+    // itself.
+    nfs::Description description = request.volume.describe(*request.node);
+    if (!changes.size) description = co_await request.describe(*request.node);
+    request.reply(description);
 }
 
 // The kernel asks only where it does not check permissions itself.
 base::Task<> check_access(fuse_req_t raw, fuse_ino_t id, int mask) {
     using namespace nfs::access;
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    const bool directory = request.node->is_directory();
+    const nfs::Caller& caller = request.identify();
+    const bool directory = type_of(request) == nfs::FileType::directory;
     const uint32_t wanted = ((mask & R_OK) != 0 ? kRead : 0) | ((mask & W_OK) != 0 ? kModify | kExtend : 0) |
                             ((mask & X_OK) == 0 ? 0
                              : directory        ? kLookup
                                                 : kExecute);
-    const base::Result<> allowed =
-        co_await request.fs.nodes.check_access(*request.node, caller.credentials, wanted);
+    const base::Result<> allowed = co_await request.volume.check_access(request.node, caller, wanted);
     request.reply(allowed);
 }
 
 base::Task<> file_system_status(fuse_req_t raw, fuse_ino_t id) {
     constexpr uint64_t kBlock = 4096;
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    const base::Result<nfs::FsInfo> info =
-        co_await request.fs.metadata.statfs(request.node, caller.credentials);
+    const nfs::Caller& caller = request.identify();
+    const base::Result<nfs::Space> info = co_await request.volume.space(request.node, caller);
     if (!info) co_return request.fail(info.error());
     struct statvfs status {};
     status.f_bsize = status.f_frsize = kBlock;
@@ -91,7 +90,7 @@ base::Task<> file_system_status(fuse_req_t raw, fuse_ino_t id) {
     status.f_files = info->files_total;
     status.f_ffree = info->files_free;
     status.f_favail = info->files_avail;
-    status.f_namemax = request.fs.info.max_name;
+    status.f_namemax = request.volume.abilities().max_name;
     if (!request.abandoned()) fuse_reply_statfs(request.take(), &status);
 }
 
@@ -103,66 +102,59 @@ void reply_value(Request& request, const base::Result<std::string>& value, size_
               : fuse_reply_buf(request.take(), value->data(), value->size());
 }
 
-bool has_nfs_acl(const Request& request) {
-    return request.fs.config.acl && request.fs.info.supported.has(nfs::Attr::acl);
-}
-
 bool is_user_xattr(const Request& request, std::string_view name) {
-    return name.starts_with(kUserPrefix) && request.fs.metadata.has_xattrs();
+    return name.starts_with(kUserPrefix) && request.volume.abilities().xattrs;
 }
 
 base::Task<> get_xattr(fuse_req_t raw, fuse_ino_t id, std::string name, size_t room) {
     Request request(raw, id);
-    nfs::FileSystem& fs = request.fs;
-    const nfs::Node& node = *request.node;
     base::Result<std::string> value = base::fail(EOPNOTSUPP);
-    if (name == kPosixAcl && fs.attributes.has(nfs::Attr::acl)) {
+    if (name == kPosixAcl && request.server.shows_posix_acls()) {
         // The kernel asks right after it has fetched the attributes, and the ACL came with those.
-        value = node.acl.empty() ? base::fail(ENODATA)
-                                 : base::Result<std::string>(nfs::to_posix_acl(node.acl, node.stat.mode));
-    } else if (name == "system.posix_acl_default" && fs.attributes.has(nfs::Attr::acl)) {
+        value = request.volume.posix_acl(*request.node);
+        if (value->empty()) value = base::fail(ENODATA);
+    } else if (name == "system.posix_acl_default" && request.server.shows_posix_acls()) {
         value = base::fail(ENODATA);
-    } else if (name == kNfsAcl && has_nfs_acl(request)) {
-        const nfs::Caller caller = request.caller();
-        value = co_await fs.metadata.get_acl(request.node, caller.credentials);
+    } else if (name == kNfsAcl && request.volume.abilities().acls) {
+        const nfs::Caller& caller = request.identify();
+        value = co_await request.volume.get_acl(request.node, caller);
     } else if (is_user_xattr(request, name)) {
-        const nfs::Caller caller = request.caller();
+        const nfs::Caller& caller = request.identify();
         const std::string_view bare = std::string_view(name).substr(kUserPrefix.size());
-        value = co_await fs.metadata.get_xattr(request.node, caller.credentials, bare);
+        value = co_await request.volume.get_xattr(request.node, caller, bare);
     }
     reply_value(request, value, room);
 }
 
 base::Task<> list_xattrs(fuse_req_t raw, fuse_ino_t id, size_t room) {
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    const auto names = co_await request.fs.metadata.list_xattrs(request.node, caller.credentials);
+    const nfs::Caller& caller = request.identify();
+    const auto names = co_await request.volume.list_xattrs(request.node, caller);
     if (!names) co_return request.fail(names.error());
     base::Result<std::string> list;
-    if (has_nfs_acl(request) && request.node->stat.type != nfs::FileType::symlink)
+    if (request.volume.abilities().acls && type_of(request) != nfs::FileType::symlink)
         list->append(kNfsAcl).push_back('\0');
     for (const std::string& name : *names) list->append(kUserPrefix).append(name).push_back('\0');
     reply_value(request, list, room);
 }
 
 base::Task<> set_xattr(fuse_req_t raw, fuse_ino_t id, std::string name, std::string value, int flags) {
-    using Mode = nfs::Metadata::XattrMode;
+    using Mode = nfs::XattrMode;
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
+    const nfs::Caller& caller = request.identify();
     base::Result<> outcome = base::fail(EOPNOTSUPP);
-    if (name == kNfsAcl && has_nfs_acl(request)) {
+    if (name == kNfsAcl && request.volume.abilities().acls) {
         if (value.empty() || value.size() % 4 != 0) co_return request.fail(EINVAL);
         nfs::Changes changes;
         changes.acl = value;
-        outcome = co_await request.fs.metadata.change(request.node, caller.credentials, changes, nullptr);
-        if (nfs::failed_with(outcome, nfs::Status::badxdr)) outcome = base::fail(EINVAL);
-        request.server.invalidator.drop_attributes(*request.node);
+        request.caller.through = nullptr;  // the kernel does not expect this to change the mode
+        outcome = co_await request.volume.change(request.node, caller, changes);
     } else if (is_user_xattr(request, name)) {
         const Mode mode = (flags & XATTR_CREATE) != 0    ? Mode::create
                           : (flags & XATTR_REPLACE) != 0 ? Mode::replace
                                                          : Mode::either;
         const std::string_view bare = std::string_view(name).substr(kUserPrefix.size());
-        outcome = co_await request.fs.metadata.set_xattr(request.node, caller.credentials, bare, value, mode);
+        outcome = co_await request.volume.set_xattr(request.node, caller, bare, value, mode);
     }
     request.reply(outcome);
 }
@@ -170,10 +162,9 @@ base::Task<> set_xattr(fuse_req_t raw, fuse_ino_t id, std::string name, std::str
 base::Task<> remove_xattr(fuse_req_t raw, fuse_ino_t id, std::string name) {
     Request request(raw, id);
     if (!is_user_xattr(request, name)) co_return request.fail(EOPNOTSUPP);
-    const nfs::Caller caller = request.caller();
+    const nfs::Caller& caller = request.identify();
     const std::string_view bare = std::string_view(name).substr(kUserPrefix.size());
-    const base::Result<> outcome =
-        co_await request.fs.metadata.remove_xattr(request.node, caller.credentials, bare);
+    const base::Result<> outcome = co_await request.volume.remove_xattr(request.node, caller, bare);
     request.reply(outcome);
 }
 

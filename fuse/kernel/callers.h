@@ -1,28 +1,42 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "base/descriptor.h"
+#include "fuse/kernel/intent.h"
 #include "fuse/kernel/libfuse.h"
-#include "nfs/fs/names.h"
+#include "nfs/caller.h"
 
 namespace fuse {
 
-[[nodiscard]] base::Descriptor open_thread_file(pid_t thread, std::string_view name);  // in /proc
+// What /proc/TID/status says of a thread. It takes no lock that the thread may hold while it waits for this
+// daemon, as /proc/TID/stat would.
+struct ThreadStatus {
+    bool exists = false;
+    bool doomed = false;   // a pending signal is going to end it
+    bool exiting = false;  // or dumping core
+    uint32_t process = 0;
+    std::vector<uint32_t> groups;
 
-// What FUSE does not say about the thread behind a request, read from /proc. Only files that take no
-// lock which that thread may hold are read, since it is waiting for this daemon.
+    [[nodiscard]] static ThreadStatus of(pid_t thread);
+};
+
+// What FUSE does not say about the thread behind a request.
 class Callers {
 public:
-    [[nodiscard]] nfs::Caller identify(fuse_req_t request);
-    // Unknown unless this process may trace the thread. Call it before the request first waits.
-    [[nodiscard]] nfs::Intent intent(pid_t thread);
-    // Whether a signal is going to end the thread, or has.
-    [[nodiscard]] static bool dying(pid_t thread);
+    // Fills in the identity and the party, which is the process.
+    void identify(const fuse_ctx& context, nfs::Caller& caller);
+    // It rules nothing out unless this process may trace the thread, which must have been identified.
+    [[nodiscard]] Intent intent(pid_t thread);
 
 private:
     struct Thread {
-        nfs::Credentials credentials;
+        nfs::Identity identity;
+        uid_t uid = 0;
+        gid_t gid = 0;
+        uint32_t process = 0;
         base::Time read;
-        base::Descriptor system_call;
+        base::Descriptor system_call{};
     };
     std::unordered_map<pid_t, Thread> threads_;
 };

@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <cstring>
+
 namespace fuse {
 
 namespace {
@@ -11,6 +13,8 @@ namespace {
 // Requests start here, which puts a WRITE's data on a page boundary.
 constexpr size_t kRequestOffset = 4096 - sizeof(fuse_in_header) - sizeof(fuse_write_in);
 constexpr ssize_t kLargeWrite = 256 << 10;
+constexpr std::chrono::milliseconds kStarved{200};  // a pool that is merely busy has a buffer by then
+constexpr size_t kMaxOverflow = 256 << 20;
 
 ssize_t read_request(int fd, const xprt::Buffer& buffer) {
     return read(fd, buffer.data() + kRequestOffset, buffer.size() - kRequestOffset);
@@ -34,36 +38,61 @@ Channel::~Channel() {
     base::Loop::current().remove(*this);
 }
 
-xprt::Buffer Channel::keep(const char* bytes, size_t size) const {
+xprt::Buffer Channel::keep(const char* bytes, size_t size) {
     const xprt::Buffer& whole = **handling_;
     const size_t offset = reinterpret_cast<const uint8_t*>(bytes) - whole.data();
-    return {*handling_, whole.bytes().subspan(offset, size), whole.regbuf()};
+    if (whole.regbuf() != nullptr) return {*handling_, whole.bytes().subspan(offset, size), whole.regbuf()};
+    xprt::Buffer copy = xprt::Buffer::on_heap(size);
+    std::memcpy(copy.data(), bytes, size);
+    return copy;
+}
+
+base::Task<xprt::Buffer> Channel::in_pool(xprt::Buffer kept, const void* owner) {
+    if (kept.regbuf() != nullptr) co_return kept;
+    overflow_ += kept.size();
+    const xprt::Buffer pooled = co_await pool_.acquire(kept.size(), owner);
+    overflow_ -= kept.size();
+    std::copy_n(kept.data(), pooled.size(), pooled.data());
+    co_return pooled;
+}
+
+void Channel::use_heap() {
+    storage_ = std::make_shared<xprt::Buffer>(xprt::Buffer::on_heap(pool_.largest()));
 }
 
 void Channel::refuse() {
     refusing_ = true;
-    storage_ = std::make_shared<xprt::Buffer>(xprt::Buffer::on_heap(pool_.largest()));
+    use_heap();
 }
 
 base::Task<> Channel::replenish() {
     storage_ = nullptr;
-    const xprt::Buffer buffer = co_await pool_.acquire(pool_.largest());
+    xprt::Buffer buffer = pool_.try_acquire(pool_.largest());
+    if (buffer.empty()) {
+        starved_.start(kStarved, [this] { use_heap(); });
+        buffer = co_await pool_.acquire(pool_.largest());
+        starved_.cancel();
+    }
     if (buffer.empty()) refuse();
     if (!refusing_) storage_ = std::make_shared<xprt::Buffer>(buffer);
+}
+
+bool Channel::has_room() const {
+    return storage_ && (refusing_ || storage_->regbuf() != nullptr || overflow_ < kMaxOverflow);
 }
 
 bool Channel::poll() {
     // A lone request goes straight on to the wire. Behind a backlog, several share one post.
     const int most = backlog_ ? 8 : 1;
     int handled = 0;
-    while (handled < most && storage_ && copying_ == 0 && !gone_ && read_one()) ++handled;
+    while (handled < most && has_room() && copying_ == 0 && !gone_ && read_one()) ++handled;
     backlog_ = handled == most;
     return handled > 0;
 }
 
 bool Channel::arm() {
     if (gone_ || copying_ > 0) return false;
-    if (storage_) {
+    if (has_room()) {
         watch_.once(base::Watch::For::reading, [] {});
     } else {
         watch_.once(base::Watch::For::error, [this] { dispatch(nullptr, -1, ENODEV); });

@@ -7,7 +7,8 @@
 namespace fuse {
 
 // Reads requests from /dev/fuse into pool memory, so that the server can pull a WRITE from where it landed.
-// With the pool empty it stops reading, and requests wait in the kernel.
+// While the pool is empty, requests wait in the kernel. If it stays empty they are read into other memory, up
+// to a limit, since a killed writer cannot exit until the FLUSH that it queues behind them has been answered.
 class Channel final : base::Poller {
 public:
     // `copiers` is null, or `copy_threads` threads that take over the reading while large WRITEs arrive.
@@ -15,7 +16,9 @@ public:
     ~Channel() override;
 
     // A view of bytes of the request being handled, which keeps them.
-    [[nodiscard]] xprt::Buffer keep(const char* bytes, size_t size) const;
+    [[nodiscard]] xprt::Buffer keep(const char* bytes, size_t size);
+    // What keep() gave, in pool memory. Empty if the pool's waits for `owner` are cancelled.
+    base::Task<xprt::Buffer> in_pool(xprt::Buffer kept, const void* owner);
 
     // From now on every request is answered with ENOTCONN.
     void refuse();
@@ -30,7 +33,9 @@ private:
 
     bool poll() override;
     bool arm() override;
+    [[nodiscard]] bool has_room() const;
     [[nodiscard]] bool read_one();
+    void use_heap();
     // Handles what read(2) gave. True if it was a large WRITE.
     bool dispatch(const Storage& storage, ssize_t size, int error);
     base::Task<> replenish();
@@ -45,6 +50,8 @@ private:
     base::Watch watch_;
     Storage storage_;                    // for the next request; null while the pool is awaited
     const Storage* handling_ = nullptr;  // that of the request being handled
+    base::Timer starved_;
+    size_t overflow_ = 0;  // bytes of WRITEs that are waiting for pool memory
     bool backlog_ = false;
     bool refusing_ = false;
     bool gone_ = false;

@@ -1,6 +1,6 @@
 // Reading directories. An offset is the server's cookie; NFS reserves 1 and 2, which the dots take.
 
-#include "fuse/kernel/server.h"
+#include "fuse/kernel/request.h"
 
 namespace fuse {
 
@@ -9,17 +9,17 @@ namespace {
 base::Task<> open_directory(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     fuse_file_info info = *given;
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    auto handle = co_await request.fs.listings.open(request.node, caller);
-    if (!handle) co_return request.fail(handle.error());
-    // Listing again hands the kernel the attributes that have just come, a page at a time.
-    if (!(*handle)->unchanged) ++request.node->version;
-    auto open = std::make_unique<OpenFile>();
-    open->directory = std::move(*handle);
-    info.cache_readdir = request.fs.config.acdirmax.count() > 0 ? 1 : 0;
-    request.server.adopt(std::move(open), info);
-    if (request.abandoned() || fuse_reply_open(request.take(), &info) != 0)
-        co_await request.server.release(info.fh);
+    const PathWalks::Walker walker = request.walker();
+    base::Result<nfs::DirectoryRef> directory =
+        co_await request.server.walks.open_directory(request.node, walker);
+    if (!directory) co_return request.fail(directory.error());
+    if (request.abandoned()) co_return;
+    auto opened = std::make_unique<Opened>();
+    opened->node = request.node;
+    opened->directory = std::move(*directory);
+    info.cache_readdir = request.volume.config().acdirmax.count() > 0 ? 1 : 0;
+    request.server.adopt(std::move(opened), info);
+    if (fuse_reply_open(request.take(), &info) != 0) co_await request.server.release(info.fh);
 }
 
 // A reply to READDIR or READDIRPLUS.
@@ -34,12 +34,7 @@ public:
         if (add_to({}, text, entry, 0) > bytes_.size() - used_) return false;
         entry.attr.st_ino = inode_number;
         entry.attr.st_mode = type_bits(type);
-        // With no node id, the kernel takes only the name.
-        nfs::Name* name = plus_ && !dot ? nfs::Names::find(*request_.node, text) : nullptr;
-        if (name != nullptr && name->node && request_.fs.names.time_left(*name, now_).count() > 0 &&
-            request_.fs.nodes.fresh(*name->node, now_)) {
-            entry = request_.server.lend(*name, now_);
-        }
+        if (plus_ && !dot) lend(text, entry);
         used_ += add_to(std::span(bytes_).subspan(used_), text, entry, cookie);
         return true;
     }
@@ -47,6 +42,15 @@ public:
     void send() { fuse_reply_buf(request_.take(), bytes_.data(), used_); }
 
 private:
+    // Without this the entry has no node id, and the kernel takes only the name.
+    void lend(const std::string& text, fuse_entry_param& lent) {
+        Caches& caches = request_.server.caches;
+        const nfs::Entry entry = request_.volume.peek(*request_.node, text);
+        if (!entry.node || entry.valid_for.count() == 0 || caches.is_dropping_pages(*entry.node)) return;
+        const nfs::Description description = request_.volume.describe(*entry.node);
+        if (description.valid_for.count() > 0) lent = caches.lend(*request_.node, text, entry, description);
+    }
+
     static size_t add_plus(std::span<char> room, const std::string& text, const fuse_entry_param& entry,
                            uint64_t cookie) {
         return fuse_add_direntry_plus(nullptr, room.data(), room.size(), text.c_str(), &entry,
@@ -60,7 +64,6 @@ private:
 
     Request& request_;
     bool plus_;
-    base::Time now_ = base::now();
     std::vector<char> bytes_;
     size_t used_ = 0;
 };
@@ -70,18 +73,19 @@ base::Task<> read_directory(fuse_req_t raw, fuse_ino_t id, size_t size, off_t of
     Request request(raw, id, info);
     const auto position = static_cast<uint64_t>(offset);
     const auto listed =
-        co_await request.fs.listings.read(*request.open->directory, position <= 2 ? 0 : position);
+        co_await request.volume.read_directory(*request.open->directory, position <= 2 ? 0 : position);
     if (!listed) co_return request.fail(listed.error());
     if (request.abandoned()) co_return;
 
     Entries entries(request, size, plus);
-    const nfs::Node& self = *request.node;
-    const nfs::Node& parent = self.parent() != nullptr ? *self.parent() : self;
+    const auto add_dot = [&](const char* text, const nfs::Node* node, uint64_t cookie) {
+        const uint64_t number = request.volume.describe(*(node != nullptr ? node : request.node.get())).inode_number;
+        return entries.add(text, number, nfs::FileType::directory, cookie, true);
+    };
     bool room = true;
-    if (position < 1) room = entries.add(".", request.fs.inode_number(self.stat), self.stat.type, 1, true);
-    if (position < 2 && room)
-        room = entries.add("..", request.fs.inode_number(parent.stat), self.stat.type, 2, true);
-    for (const nfs::Page::Entry& entry : *listed) {
+    if (position < 1) room = add_dot(".", request.node.get(), 1);
+    if (position < 2 && room) room = add_dot("..", request.volume.parent(*request.node), 2);
+    for (const nfs::Listed& entry : *listed) {
         if (!room) break;
         room = entries.add(entry.name, entry.inode_number, entry.type, entry.cookie, false);
     }

@@ -4,68 +4,42 @@
 #include <linux/fuse.h>
 #include <unistd.h>
 
-#include "fuse/kernel/server.h"
+#include "fuse/kernel/request.h"
 
 namespace fuse {
 
 namespace {
 
-constexpr int kOpenedForExec = 0x20;                // the kernel's __FMODE_EXEC
 constexpr uint32_t kParallelDirectWrites = 1 << 6;  // FOPEN_PARALLEL_DIRECT_WRITES, Linux 6.2
 constexpr size_t kLargeReply = 256 << 10;
 
-nfs::OpenMode mode_of(int flags) {
-    nfs::OpenMode mode{0, (flags & kOpenedForExec) != 0, (flags & O_DIRECT) != 0};
-    if ((flags & O_ACCMODE) != O_WRONLY) mode.share_access |= nfs::share::kRead;
-    if ((flags & O_ACCMODE) != O_RDONLY) mode.share_access |= nfs::share::kWrite;
-    return mode;
-}
-
-// Puts a small file that came with its OPEN into the page cache, which saves the READ. It locks pages, so
-// it is safe only while no other open can have a request out.
-void push_pages(Server& server, nfs::Node& node) {
-    nfs::File& file = node.file();
-    if (&file.handles.front() != &file.handles.back() || node.changing > 0 ||
-        node.kernel.size != node.stat.size || node.stat.size > nfs::Opener::kSmallFile) {
-        return;
-    }
-    const xprt::Buffer data = nfs::Reader::take_whole(file);
-    if (data.empty()) return;
-    fuse_bufvec pages{};
-    pages.count = 1;
-    pages.buf[0].size = data.size();
-    pages.buf[0].mem = data.data();
-    if (fuse_lowlevel_notify_store(server.session, node.kernel.id, 0, &pages, FUSE_BUF_NO_SPLICE) == 0) {
-        node.kernel.pages_version = node.version;
-    }
-}
-
-void adopt(Server& server, std::unique_ptr<nfs::Handle> handle, fuse_file_info& info) {
+void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_file_info& info) {
     // The page cache would put an append at the size that the kernel remembers. Writers to one file run in
     // parallel only past the page cache, but then a large request is not split in parallel, so that is for
     // O_DIRECT updates in place.
-    const bool appends = handle->writable && (info.flags & O_APPEND) != 0;
+    const nfs::OpenMode mode = mode_of(info.flags);
+    const bool appends = mode.write && (info.flags & O_APPEND) != 0;
     const bool in_place =
-        (info.flags & (O_DIRECT | O_ACCMODE)) == (O_DIRECT | O_RDWR) && handle->node->stat.size > 0;
-    auto open = std::make_unique<OpenFile>();
-    open->file = std::move(handle);
-    open->cached = !appends && !in_place;
-
-    info.direct_io = open->cached ? 0 : 1;
-    server.adopt(std::move(open), info);
+        mode.direct && mode.read && mode.write && server.volume.describe(*node).stat.size > 0;
+    auto opened = std::make_unique<Opened>();
+    opened->node = node;
+    opened->file = std::move(file);
+    opened->writable = mode.write;
+    opened->direct_io = appends || in_place;
+    server.adopt(std::move(opened), info);
 }
 
 base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     fuse_file_info info = *given;
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
+    const PathWalks::Walker walker = request.walker();
     const nfs::OpenMode mode = mode_of(info.flags);
-    auto handle = co_await request.fs.opener.open(request.node, caller, mode);
-    if (!handle) co_return request.fail(handle.error());
-    if (request.abandoned()) co_return co_await request.fs.opener.release(std::move(*handle));
+    base::Result<nfs::FileRef> file = co_await request.server.walks.open(request.node, walker, mode);
+    if (!file) co_return request.fail(file.error());
+    if (request.abandoned()) co_return;
 
-    if (!(*handle)->writable && !mode.direct) push_pages(request.server, *request.node);
-    adopt(request.server, std::move(*handle), info);
+    if (!mode.write && !mode.direct) request.server.caches.offer_contents(*request.node, **file);
+    adopt(request.server, request.node, std::move(*file), info);
     // By hand, because libfuse 3.14 cannot ask for parallel writes.
     fuse_open_out reply{info.fh, info.keep_cache != 0 ? FOPEN_KEEP_CACHE : 0U};
     if (info.direct_io != 0) reply.open_flags |= FOPEN_DIRECT_IO | kParallelDirectWrites;
@@ -76,32 +50,29 @@ base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
 
 base::Task<> create(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t mode, fuse_file_info* given) {
     fuse_file_info info = *given;
+    const nfs::Creation creation{{mode, fuse_req_ctx(raw)->umask},
+                                 mode_of(info.flags),
+                                 (info.flags & O_EXCL) != 0,
+                                 (info.flags & O_TRUNC) != 0};
     Request request(raw, parent);
-    const bool presumed = request.server.creators.take_presumption(request.thread);
-    const nfs::Tree::Creation creation{{mode, fuse_req_ctx(raw)->umask},
-                                       mode_of(info.flags),
-                                       (info.flags & O_EXCL) != 0 || presumed,
-                                       (info.flags & O_TRUNC) != 0};
-    const nfs::Caller caller = request.caller();
-    base::Result<nfs::Tree::Created> created =
-        co_await request.fs.tree.create(*request.node, text, caller, creation);
-    // The name may be taken after all. ESTALE has the kernel look it up, and go on as it would have.
-    if (!created && presumed && created.error().status != 0) co_return request.fail(ESTALE);
-    if (!created) co_return request.fail(created.error());
-    request.server.creators.note_created(*request.node, caller);
-    if (request.abandoned()) co_return co_await request.fs.opener.release(std::move(created->handle));
+    const nfs::Caller& caller = request.identify();
+    request.changes(request.node, text);
+    base::Result<nfs::Entry> entry = co_await request.volume.create(request.node, text, caller, creation);
+    if (!entry) co_return request.fail(entry.error());
+    // Something else has the name. The kernel walks the path again, and knows what to do with it.
+    if (!entry->file) co_return request.fail(ESTALE);
+    const nfs::Description description = co_await request.describe(*entry->node);
+    if (request.abandoned()) co_return;
 
-    nfs::Node& node = *created->handle->node;
-    if (node.kernel.lookups > 0) ++node.version;  // it was there already, and may have been truncated
-    const fuse_entry_param entry = request.server.lend(*created->name, base::now());
-    adopt(request.server, std::move(created->handle), info);
-    if (fuse_reply_create(request.take(), &entry, &info) != 0) {
-        request.server.forget(entry.ino, 1);
+    const fuse_entry_param lent = request.server.caches.lend(*request.node, text, *entry, description);
+    adopt(request.server, entry->node, std::move(entry->file), info);
+    if (fuse_reply_create(request.take(), &lent, &info) != 0) {
         co_await request.server.release(info.fh);
+        request.server.caches.forget(lent.ino, 1);
     }
 }
 
-base::Task<> reply_on_copier(Server& server, fuse_req_t request, nfs::Reader::Data data,
+base::Task<> reply_on_copier(Server& server, fuse_req_t request, std::vector<xprt::Buffer> data,
                              std::vector<iovec> pieces) {
     const std::function<void()> work = [&] {
         fuse_reply_iov(request, pieces.data(), static_cast<int>(pieces.size()));
@@ -112,9 +83,11 @@ base::Task<> reply_on_copier(Server& server, fuse_req_t request, nfs::Reader::Da
 
 base::Task<> read_file(fuse_req_t raw, fuse_ino_t id, size_t size, off_t offset, fuse_file_info* info) {
     const bool direct = (info->flags & O_DIRECT) != 0;
+    const bool into_pages = info->lock_owner == 0;  // only a read that passes them by names its process
     Request request(raw, id, info);
-    base::Result<nfs::Reader::Data> data =
-        co_await request.fs.reader.read(*request.open->file, offset, size, direct);
+    Server& server = request.server;
+    server.caches.note_use(*request.node, request.open->pages, into_pages);
+    auto data = co_await request.volume.read(*request.open->file, request.caller, offset, size, direct);
     if (!data) co_return request.fail(data.error());
     if (request.abandoned()) co_return;
 
@@ -124,10 +97,7 @@ base::Task<> read_file(fuse_req_t raw, fuse_ino_t id, size_t size, off_t offset,
         pieces.push_back({piece.data(), piece.size()});
         length += piece.size();
     }
-    uint64_t& kernel_size = request.node->kernel.size;
-    if (length < size && request.open->cached && !direct)
-        kernel_size = std::min<uint64_t>(kernel_size, offset + length);
-    Server& server = request.server;
+    if (length < size && into_pages) server.caches.note_shortened(*request.node, offset + length);
     if (length >= kLargeReply && server.copiers) {
         server.handlers.spawn(reply_on_copier(server, request.take(), std::move(*data), std::move(pieces)));
     } else {
@@ -135,64 +105,48 @@ base::Task<> read_file(fuse_req_t raw, fuse_ino_t id, size_t size, off_t offset,
     }
 }
 
-base::Task<> write_file(fuse_req_t raw, fuse_ino_t id, const char* bytes, size_t size, off_t given_offset,
+base::Task<> write_file(fuse_req_t raw, fuse_ino_t id, const char* bytes, size_t size, off_t offset,
                         fuse_file_info* info) {
     const bool mapped = info->writepage != 0;
     const int flags = mapped ? 0 : info->flags;
+    const nfs::WriteMode mode{(flags & O_APPEND) != 0, (flags & (O_DSYNC | O_DIRECT)) != 0,
+                              (flags & O_DIRECT) != 0};
     Request request(raw, id, info);
-    xprt::Buffer data = request.server.channel->keep(bytes, size);
-    nfs::FileSystem& fs = request.fs;
-    nfs::Node& node = *request.node;
-    nfs::Handle& handle = *request.open->file;
+    Server& server = request.server;
+    if (request.open->direct_io && !mapped)
+        request.caller.through = nullptr;  // the page cache misses this write
+    request.on_interrupt = [&request] { request.volume.pool().cancel(&request); };
+    xprt::Buffer kept = server.channel->keep(bytes, size);
+    xprt::Buffer data = co_await server.channel->in_pool(std::move(kept), &request);
+    if (data.size() != size) co_return request.fail(EIO);
 
-    uint64_t offset = given_offset;
-    if ((flags & O_APPEND) != 0) {
-        const bool appending = node.writes() != nullptr && node.writes()->unwritten > 0;
-        if (!appending && !fs.nodes.fresh(node, request.arrived)) {
-            const base::Result<> known = co_await fs.nodes.refresh(node, handle.opener.credentials);
-            if (!known) co_return request.fail(known.error());
-        }
-        offset = nfs::FileSystem::size_of(node);
-    }
-    const nfs::Writer::Mode mode{(flags & (O_DSYNC | O_DIRECT)) != 0, (flags & O_DIRECT) != 0};
-    const uint32_t mode_bits = node.stat.mode;
-    const base::Result<> written = co_await fs.writer.write(handle, offset, std::move(data), mode);
+    const base::Result<uint64_t> written =
+        co_await request.volume.write(*request.open->file, request.caller, offset, std::move(data), mode);
     if (!written) co_return request.fail(written.error());
-
-    node.kernel.note_write(given_offset + size);
-    const bool moved = offset != static_cast<uint64_t>(given_offset);
-    if (moved || (!request.open->cached && !mapped)) ++node.version;  // cached pages lack this write
-    if (moved || (mode_bits & (S_ISUID | S_ISGID)) != 0) request.server.invalidator.drop_attributes(node);
-    if (!request.open->cached && !mapped && node.kernel.caching_opens > 0) {
-        const uint64_t from = std::min<uint64_t>(offset, given_offset);
-        co_await request.server.invalidator.drop_pages(node.kernel.id, from, moved ? 0 : size);
-    } else if (moved && request.open->cached) {
-        request.server.invalidator.invalidate_data(node);  // this request holds its pages locked
-    }
-    if (!request.abandoned()) fuse_reply_write(request.take(), size);
+    if (request.abandoned()) co_return;
+    server.caches.note_extended(*request.node, offset + size);
+    // O_APPEND has been set on a cached file, and the kernel has put the bytes in the wrong place.
+    if (*written != static_cast<uint64_t>(offset) && !request.open->direct_io)
+        server.caches.distrust(*request.node);
+    fuse_reply_write(request.take(), size);
 }
 
 base::Task<> flush(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
     const nfs::LockOwner owner{info->lock_owner, false};
     Request request(raw, id, info);
-    nfs::Handle& handle = *request.open->file;
-    base::Result<> outcome;
-    if (handle.writable) outcome = co_await request.fs.writer.sync(handle, true);
-    // Closing any descriptor ends the process's POSIX locks on the file.
-    const nfs::LockRange everything;
-    const base::Result<> unlocked = co_await request.fs.locker.unlock(request.node, owner, everything);
-    request.reply(outcome ? unlocked : outcome);
+    const base::Result<> outcome = co_await request.volume.flush(*request.open->file, request.caller, owner);
+    request.reply(outcome);
 }
 
 base::Task<> sync_file(fuse_req_t raw, fuse_ino_t id, int /*data_only*/, fuse_file_info* info) {
     Request request(raw, id, info);
-    const base::Result<> outcome = co_await request.fs.writer.sync(*request.open->file, false);
+    const base::Result<> outcome = co_await request.volume.sync(*request.open->file, request.caller);
     request.reply(outcome);
 }
 
 // Nobody waits for a release, or hears how it went.
 void release(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info) {
-    auto& server = *static_cast<Server*>(fuse_req_userdata(request));
+    Server& server = server_of(request);
     server.handlers.spawn(server.release(info->fh));
     fuse_reply_err(request, 0);
 }
@@ -203,15 +157,15 @@ base::Task<> allocate(fuse_req_t raw, fuse_ino_t id, int mode, off_t offset, off
     const bool punch = mode == (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
     if (mode != 0 && !punch) co_return request.fail(EOPNOTSUPP);
     const base::Result<> outcome =
-        co_await request.fs.metadata.allocate(*request.open->file, offset, length, punch);
-    if (outcome && !punch) request.node->kernel.note_write(offset + length);
+        co_await request.volume.allocate(*request.open->file, request.caller, offset, length, punch);
+    if (outcome && !punch) request.server.caches.note_extended(*request.node, offset + length);
     request.reply(outcome);
 }
 
 base::Task<> seek(fuse_req_t raw, fuse_ino_t id, off_t offset, int whence, fuse_file_info* info) {
     Request request(raw, id, info);
     const base::Result<uint64_t> found =
-        co_await request.fs.metadata.seek(*request.open->file, offset, whence == SEEK_HOLE);
+        co_await request.volume.seek(*request.open->file, request.caller, offset, whence == SEEK_HOLE);
     if (!found) co_return request.fail(found.error());
     if (!request.abandoned()) fuse_reply_lseek(request.take(), static_cast<off_t>(*found));
 }
@@ -221,10 +175,10 @@ base::Task<> copy(fuse_req_t raw, fuse_ino_t from_id, off_t from_offset, fuse_fi
     Request request(raw, to_id, to_info);
     Request source(raw, from_id, from_info);  // only to keep the source open
     static_cast<void>(source.take());
-    const base::Result<uint64_t> copied = co_await request.fs.metadata.copy(
-        *source.open->file, from_offset, *request.open->file, to_offset, length);
+    const base::Result<uint64_t> copied = co_await request.volume.copy(
+        *source.open->file, from_offset, *request.open->file, to_offset, length, request.caller);
     if (!copied) co_return request.fail(copied.error());
-    if (*copied > 0) request.node->kernel.note_write(to_offset + *copied);
+    if (*copied > 0) request.server.caches.note_extended(*request.node, to_offset + *copied);
     if (!request.abandoned()) fuse_reply_write(request.take(), *copied);
 }
 

@@ -2,7 +2,7 @@
 
 #include <sys/file.h>
 
-#include "fuse/kernel/server.h"
+#include "fuse/kernel/request.h"
 
 namespace fuse {
 
@@ -17,10 +17,10 @@ nfs::LockRange range_of(const struct flock& lock) {
 }
 
 base::Task<> test_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct flock* wanted) {
-    const nfs::Locker::Request query{{info->lock_owner, false}, range_of(*wanted)};
+    const nfs::LockRequest query{{info->lock_owner, false}, range_of(*wanted)};
     Request request(raw, id, info);
-    const base::Result<nfs::Locker::Conflict> conflict =
-        co_await request.fs.locker.test(*request.open->file, query);
+    const base::Result<nfs::LockConflict> conflict =
+        co_await request.volume.test_lock(*request.open->file, request.caller, query);
     if (!conflict) co_return request.fail(conflict.error());
     const nfs::LockRange& range = conflict->range;
     struct flock found {};
@@ -29,40 +29,27 @@ base::Task<> test_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, stru
                                                                           : F_WRLCK);
     found.l_start = static_cast<off_t>(range.first);
     found.l_len = range.last == nfs::kToEndOfFile ? 0 : static_cast<off_t>(range.length());
-    found.l_pid = conflict->process;
+    found.l_pid = static_cast<pid_t>(conflict->party);
     if (!request.abandoned()) fuse_reply_lock(request.take(), &found);
 }
 
-void interrupt(fuse_req_t /*raw*/, void* data) {
-    auto& request = *static_cast<Request*>(data);
-    request.interrupted = true;
-    nfs::Locker::wake(*request.node);
-}
-
-// Locking and unlocking are where the caches of two machines meet.
-base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::Locker::Request wanted,
-                      bool wait) {
+base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::LockRequest wanted) {
     Request request(raw, id, info);
-    nfs::Node& node = *request.node;
-    Invalidator& invalidator = request.server.invalidator;
-    wanted.thread = request.thread;
-    const bool unlocking = wanted.range.type == nfs::LockType::none;
-    if (wait && !unlocking) {
-        wanted.interrupted = &request.interrupted;
-        fuse_req_interrupt_func(raw, interrupt, &request);
-    }
-    if (nfs::Locker::holds(node, wanted.owner) && node.file().has_writer()) {
-        co_await invalidator.drop_pages(node.kernel.id);  // for what is dirty in a shared mapping
-    }
-    base::Result<> outcome;
-    if (unlocking) {
-        outcome = co_await request.fs.locker.unlock(request.node, wanted.owner, wanted.range);
-    } else {
-        const uint64_t version = node.version;
-        outcome = co_await request.fs.locker.lock(*request.open->file, wanted);
-        if (outcome && node.version != version) co_await invalidator.drop_pages(node.kernel.id);
-        if (outcome && request.abandoned())
-            co_await request.fs.locker.unlock(request.node, wanted.owner, wanted.range);
+    const nfs::Caller& caller = request.identify();
+    nfs::OpenFile& file = *request.open->file;
+    std::stop_source interrupts;
+    const std::stop_token interrupt = interrupts.get_token();
+    request.on_interrupt = [&interrupts] { interrupts.request_stop(); };
+    if (wanted.wait)
+        fuse_req_interrupt_func(
+            raw, [](fuse_req_t, void* data) { static_cast<Request*>(data)->interrupt(); }, &request);
+    // What was written through a shared mapping under the old lock must reach the server under it.
+    if (request.volume.holds_lock(*request.node, wanted.owner) && request.server.has_writer(*request.node))
+        co_await request.server.caches.write_out_mappings(*request.node);
+    const base::Result<> outcome = co_await request.volume.set_lock(file, caller, wanted, interrupt);
+    if (outcome && request.abandoned()) {
+        wanted.range.type = nfs::LockType::none;
+        co_await request.volume.set_lock(file, caller, wanted, interrupt);
     }
     request.reply(outcome);
 }
@@ -75,16 +62,16 @@ void add_lock_handlers(fuse_lowlevel_ops& operations, const MountSpec& spec) {
         operations.getlk = start<test_lock>;
         operations.setlk = [](fuse_req_t request, fuse_ino_t id, fuse_file_info* info, struct flock* lock,
                               int wait) {
-            const nfs::Locker::Request wanted{{info->lock_owner, false}, range_of(*lock), 0, lock->l_pid};
-            start<set_lock>(request, id, info, wanted, wait != 0);
+            const nfs::LockRequest wanted{{info->lock_owner, false}, range_of(*lock), wait != 0};
+            start<set_lock>(request, id, info, wanted);
         };
     }
     if (!spec.local_flock) {
         operations.flock = [](fuse_req_t request, fuse_ino_t id, fuse_file_info* info, int operation) {
-            nfs::Locker::Request wanted{{info->lock_owner, true}};
+            nfs::LockRequest wanted{{info->lock_owner, true}, {}, (operation & LOCK_NB) == 0};
             if ((operation & LOCK_SH) != 0) wanted.range.type = nfs::LockType::read;
             if ((operation & LOCK_EX) != 0) wanted.range.type = nfs::LockType::write;
-            start<set_lock>(request, id, info, wanted, (operation & LOCK_NB) == 0);
+            start<set_lock>(request, id, info, wanted);
         };
     }
 }

@@ -2,7 +2,7 @@
 
 #include <sys/sysmacros.h>
 
-#include "fuse/kernel/server.h"
+#include "fuse/kernel/request.h"
 
 namespace fuse {
 
@@ -10,76 +10,57 @@ namespace {
 
 base::Task<> lookup(fuse_req_t raw, fuse_ino_t parent, std::string text) {
     Request request(raw, parent);
-    const nfs::Caller caller = request.caller();
-    const nfs::Intent intent = request.server.callers.intent(caller.thread);
-    if (intent == nfs::Intent::create && request.server.creators.presume_absent(*request.node, text, caller))
-        co_return request.fail(ENOENT);  // unlike an entry without a node, this is not cached
-    const base::Result<nfs::Name*> name =
-        co_await request.fs.names.lookup(*request.node, text, caller, intent);
-    if (!name || !(*name)->node) request.fs.opener.abandon(caller);
-
-    // An error makes the kernel drop a directory that it holds, under everyone who is inside it. Its own
-    // check has let this caller through, and opening anything below is refused by Opener::check_path.
-    nfs::Name* held =
-        nfs::failed_with(name, nfs::Status::access) ? nfs::Names::find(*request.node, text) : nullptr;
-    if (held != nullptr && held->node && held->node->is_directory() && held->node->kernel.lookups > 0 &&
-        caller.credentials->uid == 0 && request.fs.sharing == nfs::Sharing::kernel_checks) {
-        const base::Result<nfs::Name*> unchanged = held;
-        co_return request.reply(unchanged);
-    }
-    request.reply(name);
+    const PathWalks::Walker walker = request.walker();
+    const base::Result<nfs::Entry> entry = co_await request.server.walks.lookup(request.node, text, walker);
+    co_await request.reply(*request.node, text, entry);
 }
 
 void forget(fuse_req_t request, fuse_ino_t id, uint64_t lookups) {
-    static_cast<Server*>(fuse_req_userdata(request))->forget(id, lookups);
+    server_of(request).caches.forget(id, lookups);
     fuse_reply_none(request);
 }
 
 void forget_multi(fuse_req_t request, size_t count, fuse_forget_data* forgets) {
-    auto& server = *static_cast<Server*>(fuse_req_userdata(request));
-    for (const fuse_forget_data& each : std::span(forgets, count)) server.forget(each.ino, each.nlookup);
+    Caches& caches = server_of(request).caches;
+    for (const fuse_forget_data& each : std::span(forgets, count)) caches.forget(each.ino, each.nlookup);
     fuse_reply_none(request);
-}
-
-base::Task<> make_regular(Request& request, const std::string& text, const nfs::Caller& caller,
-                          nfs::Tree::Permissions permissions) {
-    const nfs::Tree::Creation creation{permissions, {nfs::share::kWrite}, true};
-    base::Result<nfs::Tree::Created> created =
-        co_await request.fs.tree.create(*request.node, text, caller, creation);
-    if (!created) co_return request.fail(created.error());
-    const base::Result<nfs::Name*> name = created->name;
-    request.reply(name);
-    co_await request.fs.opener.release(std::move(created->handle));
 }
 
 base::Task<> make(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t mode, dev_t device,
                   std::string target) {
-    const nfs::Tree::Permissions permissions{mode, S_ISLNK(mode) ? 0 : fuse_req_ctx(raw)->umask};
+    const nfs::Permissions permissions{mode, S_ISLNK(mode) ? 0 : fuse_req_ctx(raw)->umask};
     Request request(raw, parent);
-    const nfs::Caller caller = request.caller();
-    if (S_ISREG(mode)) co_return co_await make_regular(request, text, caller, permissions);
-    nfs::NewObject object{nfs::FileType::directory, target, major(device), minor(device)};
+    const nfs::Caller& caller = request.identify();
+    request.changes(request.node, text);
+    nfs::NewObject object{nfs::FileType::regular, target, major(device), minor(device)};
     while (object.type < nfs::FileType::fifo && type_bits(object.type) != (mode & S_IFMT)) {
         object.type = static_cast<nfs::FileType>(static_cast<uint32_t>(object.type) + 1);
     }
-    const base::Result<nfs::Name*> name =
-        co_await request.fs.tree.make(*request.node, text, caller, object, permissions);
-    request.reply(name);
+    base::Result<nfs::Entry> entry;
+    if (object.type == nfs::FileType::regular) {
+        const nfs::Creation creation{permissions, mode_of(O_WRONLY), true};
+        entry = co_await request.volume.create(request.node, text, caller, creation);
+    } else {
+        entry = co_await request.volume.make(request.node, text, caller, object, permissions);
+    }
+    co_await request.reply(*request.node, text, entry);
 }
 
 base::Task<> link(fuse_req_t raw, fuse_ino_t id, fuse_ino_t parent, std::string text) {
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    const nfs::NodePtr directory = request.server.node(parent);
-    const base::Result<nfs::Name*> name =
-        co_await request.fs.tree.link(request.node, *directory, text, caller);
-    request.reply(name);
+    const nfs::Caller& caller = request.identify();
+    const nfs::NodeRef directory = request.server.caches.node(parent);
+    request.changes(directory, text);
+    const base::Result<nfs::Entry> entry =
+        co_await request.volume.link(request.node, directory, text, caller);
+    co_await request.reply(*directory, text, entry);
 }
 
 base::Task<> remove(fuse_req_t raw, fuse_ino_t parent, std::string text) {
     Request request(raw, parent);
-    const nfs::Caller caller = request.caller();
-    const base::Result<> removed = co_await request.fs.tree.remove(*request.node, text, caller);
+    const nfs::Caller& caller = request.identify();
+    request.changes(request.node, text);
+    const base::Result<> removed = co_await request.volume.remove(request.node, text, caller);
     request.reply(removed);
 }
 
@@ -87,18 +68,21 @@ base::Task<> rename(fuse_req_t raw, fuse_ino_t parent, std::string text, fuse_in
                     std::string new_text, unsigned flags) {
     Request request(raw, parent);
     if (flags != 0) co_return request.fail(EINVAL);  // NFS has neither RENAME_NOREPLACE nor RENAME_EXCHANGE
-    const nfs::Caller caller = request.caller();
-    const nfs::NodePtr to = request.server.node(new_parent);
-    const base::Result<> renamed =
-        co_await request.fs.tree.rename(*request.node, text, *to, new_text, caller);
-    request.reply(renamed);
+    const nfs::Caller& caller = request.identify();
+    const nfs::NodeRef to = request.server.caches.node(new_parent);
+    request.changes(request.node, text);
+    request.changes(to, new_text);
+    const base::Result<nfs::Entry> moved =
+        co_await request.volume.rename(request.node, text, to, new_text, caller);
+    if (!moved) co_return request.fail(moved.error());
+    if (moved->node) request.server.caches.note_renamed(*moved->node, *to, new_text);
+    request.fail(0);
 }
 
 base::Task<> read_link(fuse_req_t raw, fuse_ino_t id) {
     Request request(raw, id);
-    const nfs::Caller caller = request.caller();
-    const base::Result<std::string> target =
-        co_await request.fs.metadata.read_link(request.node, caller.credentials);
+    const nfs::Caller& caller = request.identify();
+    const base::Result<std::string> target = co_await request.volume.read_link(request.node, caller);
     if (!target) co_return request.fail(target.error());
     if (!request.abandoned()) fuse_reply_readlink(request.take(), target->c_str());
 }

@@ -148,7 +148,7 @@ void NewAttributes::encode(xprt::Encoder& xdr) const {
         present.set(attr);
         values(value...);
     };
-    const auto add_time = [&](Attr attr, const std::optional<Time>& time) {
+    const auto add_time = [&](Attr attr, const std::optional<NewTime>& time) {
         if (!time) return;
         add(attr, time->value.has_value());
         if (time->value) values(*time->value);

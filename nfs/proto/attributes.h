@@ -71,38 +71,11 @@ private:
     static constexpr uint32_t bit(Attr attr) { return 1U << (static_cast<uint32_t>(attr) % 32); }
 };
 
-// What a write or a change of names alters. All have a fixed size.
-constexpr Bitmap kVolatileAttrs{Attr::change,      Attr::size,          Attr::numlinks,   Attr::space_used,
+// What a write or a change of names can alter. All have a fixed size.
+constexpr Bitmap kVolatileAttrs{Attr::change, Attr::size, Attr::mode, Attr::numlinks, Attr::space_used,
                                 Attr::time_access, Attr::time_metadata, Attr::time_modify};
 constexpr Bitmap kIdentityAttrs{Attr::type, Attr::fsid, Attr::fileid};
-constexpr Bitmap kStatAttrs =
-    kVolatileAttrs | kIdentityAttrs | Bitmap{Attr::mode, Attr::owner, Attr::owner_group, Attr::rawdev};
-
-constexpr uint32_t kNobody = 65534;
-
-struct Fsid {
-    uint64_t major_id = 0;
-    uint64_t minor_id = 0;
-
-    auto operator<=>(const Fsid&) const = default;
-    static void fields(auto& self, auto& xdr) { xdr(self.major_id, self.minor_id); }
-};
-
-struct Stat {
-    FileType type = FileType::none;
-    uint32_t mode = 0;
-    uint32_t links = 1;
-    uint32_t uid = kNobody;
-    uint32_t gid = kNobody;
-    uint32_t device_major = 0;
-    uint32_t device_minor = 0;
-    uint64_t change = 0;
-    uint64_t size = 0;
-    uint64_t space_used = 0;
-    uint64_t fileid = 0;
-    Fsid fsid;
-    Timestamp atime, ctime, mtime;
-};
+constexpr Bitmap kStatAttrs = kVolatileAttrs | kIdentityAttrs | Bitmap{Attr::owner, Attr::owner_group, Attr::rawdev};
 
 // An access control entry that applies to the object itself.
 struct Ace {
@@ -127,29 +100,24 @@ struct Attributes {
 };
 
 // Attributes of a file system or server.
-struct FsInfo {
+struct FsInfo : Space {
     Bitmap supported;
     uint32_t lease_seconds = 90;
     uint32_t max_name = 255;
     uint64_t max_file_size = INT64_MAX;
     uint64_t max_read = UINT32_MAX, max_write = UINT32_MAX;
-    uint64_t files_avail = 0, files_free = 0, files_total = 0;
-    uint64_t space_avail = 0, space_free = 0, space_total = 0;
 };
 
 // Fails the decoder on an attribute that this client never asks for. `raw_acl` views the input.
 void decode_attributes(xprt::Decoder& xdr, Attributes& attributes, FsInfo& info, std::string_view& raw_acl);
 
 struct NewAttributes {
-    struct Time {
-        std::optional<Timestamp> value;  // unset: the server's clock
-    };
     std::optional<uint64_t> size;
     std::optional<std::string_view> acl;  // in XDR
     std::optional<uint32_t> mode;
     std::optional<uint32_t> umask;  // goes with `mode` (RFC 8275)
     std::optional<std::string> owner, group;
-    std::optional<Time> atime, mtime;
+    std::optional<NewTime> atime, mtime;
 
     void encode(xprt::Encoder& xdr) const;
 };

@@ -19,7 +19,7 @@ Compound::Compound(std::string_view name, Kind kind) : name_(name) {
 }
 
 Compound& Compound::add(Op op, size_t result_size) {
-    operations_.push_back(op);
+    operations_.push_back({op});
     head_.patch(kCountAt, static_cast<uint32_t>(operations_.size()));
     max_results_ += 8 + result_size;
     return put(op);
@@ -90,40 +90,52 @@ Compound& Compound::lookup(std::string_view name) {
     return add(Op::lookup).put(name);
 }
 
-Compound& Compound::access() {
-    return add(Op::access, 8).put(access::kAll);
+Asked<uint32_t> Compound::access() {
+    return add(Op::access, 8).put(access::kAll).last<uint32_t>();
 }
 
-Compound& Compound::getattr(const Bitmap& attrs) {
+Asked<Attributes> Compound::getattr(const Bitmap& attrs) {
     size_t size = kBitmapSize + 4;
     for (const uint32_t word : attrs.words) size += size_t{16} * std::popcount(word);
     unbounded_ |= attrs.has(Attr::acl) || attrs.has(Attr::owner);
     add(Op::getattr, size);
     attrs.encode(out());
-    return *this;
+    return last<Attributes>();
 }
 
-Compound& Compound::setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes) {
+Asked<FsInfo> Compound::getattr_of_file_system(const Bitmap& attrs) {
+    getattr(attrs);
+    operations_.back().form = Operation::Form::file_system;
+    return last<FsInfo>();
+}
+
+Asked<std::string> Compound::getattr_of_acl() {
+    getattr({Attr::acl});
+    operations_.back().form = Operation::Form::acl;
+    return last<std::string>();
+}
+
+Asked<NoResult> Compound::setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes) {
     add_effect(Op::setattr, kBitmapSize, Effect::state);
     put_state(state, kAnonymousStateid);
     attributes.encode(out());
-    return *this;
+    return last<NoResult>();
 }
 
-Compound& Compound::readlink() {
+Asked<std::string> Compound::readlink() {
     large_reply_ = true;
-    return add(Op::readlink, 4 + 4096);
+    return add(Op::readlink, 4 + 4096).last<std::string>();
 }
 
-Compound& Compound::readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes,
+Asked<ReaddirResult> Compound::readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes,
                             const Bitmap& attrs) {
     large_reply_ = true;
     add(Op::readdir, max_bytes + 16).put(cookie, verifier, max_bytes, max_bytes);
     attrs.encode(out());
-    return *this;
+    return last<ReaddirResult>();
 }
 
-Compound& Compound::create(std::string_view name, const NewObject& object, const NewAttributes& attributes) {
+Asked<ChangeInfo> Compound::create(std::string_view name, const NewObject& object, const NewAttributes& attributes) {
     add_effect(Op::create, kChangeInfoSize + kBitmapSize, Effect::once);
     put(object.type);
     if (object.type == FileType::symlink) put(object.target);
@@ -132,25 +144,25 @@ Compound& Compound::create(std::string_view name, const NewObject& object, const
     }
     put(name);
     attributes.encode(out());
-    return *this;
+    return last<ChangeInfo>();
 }
 
-Compound& Compound::link(std::string_view name) {
+Asked<ChangeInfo> Compound::link(std::string_view name) {
     add_effect(Op::link, kChangeInfoSize, Effect::once);
-    return put(name);
+    return put(name).last<ChangeInfo>();
 }
 
-Compound& Compound::remove(std::string_view name) {
+Asked<ChangeInfo> Compound::remove(std::string_view name) {
     add_effect(Op::remove, kChangeInfoSize, Effect::once);
-    return put(name);
+    return put(name).last<ChangeInfo>();
 }
 
-Compound& Compound::rename(std::string_view from, std::string_view to) {
+Asked<RenameResult> Compound::rename(std::string_view from, std::string_view to) {
     add_effect(Op::rename, 2 * kChangeInfoSize, Effect::once);
-    return put(from, to);
+    return put(from, to).last<RenameResult>();
 }
 
-Compound& Compound::open(const OpenArguments& arguments) {
+Asked<OpenResult> Compound::open(const OpenArguments& arguments) {
     constexpr size_t kDelegationSize = 64 + 256;  // servers send no real name in its ACE
     constexpr uint32_t kDenyNone = 0, kGuarded = 1;
     add_effect(Op::open, kStateidSize + kChangeInfoSize + 4 + kBitmapSize + kDelegationSize,
@@ -164,65 +176,65 @@ Compound& Compound::open(const OpenArguments& arguments) {
     }
     put(arguments.claim);
     switch (arguments.claim) {
-        case OpenArguments::Claim::name: return put(arguments.name);
-        case OpenArguments::Claim::previous: return put(arguments.held);
-        case OpenArguments::Claim::delegation: return put(arguments.delegation);
+        case OpenArguments::Claim::name: return put(arguments.name).last<OpenResult>();
+        case OpenArguments::Claim::previous: return put(arguments.held).last<OpenResult>();
+        case OpenArguments::Claim::delegation: return put(arguments.delegation).last<OpenResult>();
         case OpenArguments::Claim::handle: break;
     }
-    return *this;
+    return last<OpenResult>();
 }
 
-Compound& Compound::close(const Stateid& id) {
+Asked<NoResult> Compound::close(const Stateid& id) {
     add_effect(Op::close, kStateidSize, Effect::state);
-    return put(0U, id);
+    return put(0U, id).last<NoResult>();
 }
 
-Compound& Compound::delegreturn(const Stateid& id) {
+Asked<NoResult> Compound::delegreturn(const Stateid& id) {
     add_effect(Op::delegreturn, 0, Effect::state);
-    return put(id);
+    return put(id).last<NoResult>();
 }
 
-Compound& Compound::read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count) {
+Asked<ReadResult> Compound::read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count) {
     large_reply_ = true;
     read_count_ = count;
     add(Op::read, 12);
     put_state(state, state ? kAnonymousStateid : kCurrentStateid);
-    return put(offset, count);
+    return put(offset, count).last<ReadResult>();
 }
 
-Compound& Compound::write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
+Asked<WriteResult> Compound::write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
                           xprt::Buffer data) {
     add_effect(Op::write, 16, Effect::idempotent);
     put_state(state, kAnonymousStateid);
     put(offset, stability, static_cast<uint32_t>(data.size()));
     payload_ = std::move(data);
-    return *this;
+    return last<WriteResult>();
 }
 
-Compound& Compound::commit() {
+Asked<Verifier> Compound::commit() {
     add_effect(Op::commit, 8, Effect::idempotent);
-    return put(uint64_t{0}, 0U);  // the whole file
+    return put(uint64_t{0}, 0U).last<Verifier>();  // the whole file
 }
 
-Compound& Compound::allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length,
+Asked<NoResult> Compound::allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length,
                              bool punch) {
     add_effect(punch ? Op::deallocate : Op::allocate, 0, Effect::state);
     put_state(state, kAnonymousStateid);
-    return put(offset, length);
+    return put(offset, length).last<NoResult>();
 }
 
-Compound& Compound::seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole) {
+Asked<uint64_t> Compound::seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole) {
     add(Op::seek, 12);
     put_state(state, kAnonymousStateid);
-    return put(offset, hole);
+    return put(offset, hole).last<uint64_t>();
 }
 
-Compound& Compound::copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to,
+Asked<WriteResult> Compound::copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to,
                          uint64_t from_offset, uint64_t to_offset, uint64_t count) {
     add_effect(Op::copy, 32 + kStateidSize, Effect::state);
     put_state(from, kAnonymousStateid);
     put_state(to, kAnonymousStateid);
-    return put(from_offset, to_offset, count, true, true, 0U);  // consecutive, synchronous, on one server
+    return put(from_offset, to_offset, count, true, true, 0U).last<WriteResult>();  // consecutive, synchronous, on one server
 }
 
 void Compound::put_lock(const LockRange& range, bool wait, bool reclaim) {
@@ -230,95 +242,95 @@ void Compound::put_lock(const LockRange& range, bool wait, bool reclaim) {
     put(static_cast<uint32_t>(range.type) + (wait ? 2 : 0), reclaim, range.first, range.length());
 }
 
-Compound& Compound::first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
+Asked<Stateid> Compound::first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
                                bool wait, bool reclaim) {
     put_lock(range, wait, reclaim);
     put(true, 0U);
     put_state(open, kAnonymousStateid);
     put(0U);
     put_owner(owner);
-    return *this;
+    return last<Stateid>();
 }
 
-Compound& Compound::lock(const LockRange& range, const std::shared_ptr<State>& lock, bool wait,
+Asked<Stateid> Compound::lock(const LockRange& range, const std::shared_ptr<State>& lock, bool wait,
                          bool reclaim) {
     put_lock(range, wait, reclaim);
     put(false);
     put_state(lock, kAnonymousStateid);
-    return put(0U);
+    return put(0U).last<Stateid>();
 }
 
-Compound& Compound::lockt(const LockRange& range, uint64_t owner) {
+Asked<LockRange> Compound::lockt(const LockRange& range, uint64_t owner) {
     add(Op::lockt, kLockDeniedSize).put(range.type, range.first, range.length());
     put_owner(owner);
-    return *this;
+    return last<LockRange>();
 }
 
-Compound& Compound::locku(const LockRange& range, const std::shared_ptr<State>& lock) {
+Asked<Stateid> Compound::locku(const LockRange& range, const std::shared_ptr<State>& lock) {
     add_effect(Op::locku, kStateidSize, Effect::state);
     put(LockType::write, 0U);
     put_state(lock, kAnonymousStateid);
-    return put(range.first, range.length());
+    return put(range.first, range.length()).last<Stateid>();
 }
 
-Compound& Compound::getxattr(std::string_view name) {
+Asked<std::string> Compound::getxattr(std::string_view name) {
     large_reply_ = true;
-    return add(Op::getxattr, 4 + kMaxXattr).put(name);
+    return add(Op::getxattr, 4 + kMaxXattr).put(name).last<std::string>();
 }
 
-Compound& Compound::setxattr(uint32_t option, std::string_view name, std::string_view value) {
-    add_effect(Op::setxattr, kChangeInfoSize, option == 0 ? Effect::state : Effect::once);
-    return put(option, name, value);
+Asked<ChangeInfo> Compound::setxattr(XattrMode mode, std::string_view name, std::string_view value) {
+    add_effect(Op::setxattr, kChangeInfoSize, mode == XattrMode::either ? Effect::state : Effect::once);
+    return put(mode, name, value).last<ChangeInfo>();
 }
 
-Compound& Compound::listxattrs(uint64_t cookie) {
+Asked<XattrNames> Compound::listxattrs(uint64_t cookie) {
     large_reply_ = true;
-    return add(Op::listxattrs, 16 + kMaxXattr).put(cookie, uint32_t{kMaxXattr});
+    return add(Op::listxattrs, 16 + kMaxXattr).put(cookie, uint32_t{kMaxXattr}).last<XattrNames>();
 }
 
-Compound& Compound::removexattr(std::string_view name) {
+Asked<ChangeInfo> Compound::removexattr(std::string_view name) {
     add_effect(Op::removexattr, kChangeInfoSize, Effect::once);
-    return put(name);
+    return put(name).last<ChangeInfo>();
 }
 
-Compound& Compound::exchange_id(const Verifier& verifier, std::string_view owner) {
+Asked<ExchangeIdResult> Compound::exchange_id(const Verifier& verifier, std::string_view owner) {
     constexpr uint32_t kUseNonPnfs = 0x10000, kProtectNone = 0;
-    return add(Op::exchange_id, 3 * kMaxOpaque).put(verifier, owner, kUseNonPnfs, kProtectNone, 0U);
+    return add(Op::exchange_id, 3 * kMaxOpaque).put(verifier, owner, kUseNonPnfs, kProtectNone, 0U).last<ExchangeIdResult>();
 }
 
-Compound& Compound::create_session(uint64_t client_id, uint32_t sequence, const ChannelAttributes& fore,
+Asked<SessionResult> Compound::create_session(uint64_t client_id, uint32_t sequence, const ChannelAttributes& fore,
                                    const ChannelAttributes& back) {
     constexpr uint32_t kConnBackChan = 2, kAuthNone = 0;
     add(Op::create_session, 96).put(client_id, sequence, kConnBackChan, fore, 0U, back, 0U);
-    return put(kCallbackProgram, 1U, kAuthNone);
+    return put(kCallbackProgram, 1U, kAuthNone).last<SessionResult>();
 }
 
-Compound& Compound::bind_conn_to_session(const SessionId& session) {
+Asked<SessionResult> Compound::bind_conn_to_session(const SessionId& session) {
     constexpr uint32_t kForeOrBoth = 3;
-    return add(Op::bind_conn_to_session, 24).put(session, kForeOrBoth, false);
+    return add(Op::bind_conn_to_session, 24).put(session, kForeOrBoth, false).last<SessionResult>();
 }
 
-Compound& Compound::destroy_session(const SessionId& session) {
-    return add(Op::destroy_session).put(session);
+Asked<NoResult> Compound::destroy_session(const SessionId& session) {
+    return add(Op::destroy_session).put(session).last<NoResult>();
 }
 
-Compound& Compound::destroy_clientid(uint64_t client_id) {
-    return add(Op::destroy_clientid).put(client_id);
+Asked<NoResult> Compound::destroy_clientid(uint64_t client_id) {
+    return add(Op::destroy_clientid).put(client_id).last<NoResult>();
 }
 
-Compound& Compound::reclaim_complete() {
-    return add(Op::reclaim_complete).put(false);
+Asked<NoResult> Compound::reclaim_complete() {
+    return add(Op::reclaim_complete).put(false).last<NoResult>();
 }
 
-Compound& Compound::test_stateid(std::span<const Stateid> ids) {
+Asked<std::vector<Status>> Compound::test_stateid(std::span<const Stateid> ids) {
     add(Op::test_stateid, 4 + 4 * ids.size()).put(static_cast<uint32_t>(ids.size()));
     for (const Stateid& id : ids) put(0U, id.other);
-    return *this;
+    return last<std::vector<Status>>();
 }
 
-Compound& Compound::free_stateid(const Stateid& id) {
+Asked<NoResult> Compound::free_stateid(const Stateid& id) {
     add_effect(Op::free_stateid, 0, Effect::state);
-    return put(0U, id.other);
+    return put(0U, id.other).last<NoResult>();
 }
 
 }  // namespace nfs

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "nfs/proto/attributes.h"
+#include "nfs/proto/results.h"
 #include "xprt/connection.h"
 
 namespace nfs {
@@ -32,13 +32,6 @@ struct OpenArguments {
     Stateid delegation;                          // Claim::delegation
 };
 
-struct NewObject {
-    FileType type = FileType::directory;
-    std::string_view target;  // of a symbolic link
-    uint32_t device_major = 0;
-    uint32_t device_minor = 0;
-};
-
 // Builds the arguments of one COMPOUND, and knows how large its reply can be and whether it is safe
 // to repeat. It holds one READ or WRITE at most, because knfsd mishandles a second.
 class Compound {
@@ -48,56 +41,68 @@ public:
     // `name` is a literal, under which the call is counted.
     explicit Compound(std::string_view name, Kind kind = Kind::in_session);
 
+    // Operations that only move between file handles can be chained.
     Compound& putfh(const FileHandle& handle);
     Compound& putrootfh() { return add(Op::putrootfh); }
     Compound& savefh() { return add(Op::savefh); }
     Compound& restorefh() { return add(Op::restorefh); }
-    Compound& getfh() { return add(Op::getfh, 4 + kMaxFileHandle); }
     Compound& lookup(std::string_view name);
-    Compound& access();
-    Compound& getattr(const Bitmap& attrs);
-    Compound& setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes);
-    Compound& readlink();
-    Compound& readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes, const Bitmap& attrs);
-    Compound& create(std::string_view name, const NewObject& object, const NewAttributes& attributes);
-    Compound& link(std::string_view name);
-    Compound& remove(std::string_view name);
-    Compound& rename(std::string_view from, std::string_view to);
 
-    Compound& open(const OpenArguments& arguments);
-    Compound& close(const Stateid& id);
-    Compound& delegreturn(const Stateid& id);
+    Asked<FileHandle> getfh() { return add(Op::getfh, 4 + kMaxFileHandle).last<FileHandle>(); }
+    Asked<uint32_t> access();  // the bits that are allowed
+    Asked<Attributes> getattr(const Bitmap& attrs);
+    Asked<FsInfo> getattr_of_file_system(const Bitmap& attrs);
+    Asked<std::string> getattr_of_acl();  // in XDR; empty if the server keeps none
+    Asked<NoResult> setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes);
+    Asked<std::string> readlink();
+    Asked<ReaddirResult> readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes, const Bitmap& attrs);
+    Asked<ChangeInfo> create(std::string_view name, const NewObject& object, const NewAttributes& attributes);
+    Asked<ChangeInfo> link(std::string_view name);
+    Asked<ChangeInfo> remove(std::string_view name);
+    Asked<RenameResult> rename(std::string_view from, std::string_view to);
+
+    Asked<OpenResult> open(const OpenArguments& arguments);
+    Asked<NoResult> close(const Stateid& id);
+    Asked<NoResult> delegreturn(const Stateid& id);
     // A null state stands for the stateid of the OPEN before it.
-    Compound& read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count);
-    Compound& write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
+    Asked<ReadResult> read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count);
+    Asked<WriteResult> write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
                     xprt::Buffer data);
-    Compound& commit();
-    Compound& allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length, bool punch);
-    Compound& seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole);
-    Compound& copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to, uint64_t from_offset,
+    Asked<Verifier> commit();
+    Asked<NoResult> allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length, bool punch);
+    Asked<uint64_t> seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole);
+    Asked<WriteResult> copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to, uint64_t from_offset,
                    uint64_t to_offset, uint64_t count);
 
-    Compound& first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
+    Asked<Stateid> first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
                          bool wait, bool reclaim);
-    Compound& lock(const LockRange& range, const std::shared_ptr<State>& lock, bool wait, bool reclaim);
-    Compound& lockt(const LockRange& range, uint64_t owner);
-    Compound& locku(const LockRange& range, const std::shared_ptr<State>& lock);
+    Asked<Stateid> lock(const LockRange& range, const std::shared_ptr<State>& lock, bool wait, bool reclaim);
+    // The conflict, which is given although the operation then fails; of type none if there is none.
+    Asked<LockRange> lockt(const LockRange& range, uint64_t owner);
+    Asked<Stateid> locku(const LockRange& range, const std::shared_ptr<State>& lock);
 
-    Compound& getxattr(std::string_view name);
-    Compound& setxattr(uint32_t option, std::string_view name, std::string_view value);
-    Compound& listxattrs(uint64_t cookie);
-    Compound& removexattr(std::string_view name);
+    Asked<std::string> getxattr(std::string_view name);
+    Asked<ChangeInfo> setxattr(XattrMode mode, std::string_view name, std::string_view value);
+    Asked<XattrNames> listxattrs(uint64_t cookie);
+    Asked<ChangeInfo> removexattr(std::string_view name);
 
-    Compound& exchange_id(const Verifier& verifier, std::string_view owner);
-    Compound& create_session(uint64_t client_id, uint32_t sequence, const ChannelAttributes& fore,
+    Asked<ExchangeIdResult> exchange_id(const Verifier& verifier, std::string_view owner);
+    Asked<SessionResult> create_session(uint64_t client_id, uint32_t sequence, const ChannelAttributes& fore,
                              const ChannelAttributes& back);
-    Compound& bind_conn_to_session(const SessionId& session);
-    Compound& destroy_session(const SessionId& session);
-    Compound& destroy_clientid(uint64_t client_id);
-    Compound& reclaim_complete();
-    Compound& test_stateid(std::span<const Stateid> ids);
-    Compound& free_stateid(const Stateid& id);
+    Asked<SessionResult> bind_conn_to_session(const SessionId& session);
+    Asked<NoResult> destroy_session(const SessionId& session);
+    Asked<NoResult> destroy_clientid(uint64_t client_id);
+    Asked<NoResult> reclaim_complete();
+    Asked<std::vector<Status>> test_stateid(std::span<const Stateid> ids);
+    Asked<NoResult> free_stateid(const Stateid& id);
 
+    // A failure of the operations that are added after this is not a failure of the call.
+    Compound& rest_may_fail() {
+        needed_ = std::min(needed_, operations_.size());
+        return *this;
+    }
+    // The COMPOUND is not sent under another client id than this one's, as after a restart of the server.
+    void only_in_epoch(uint64_t epoch) { epoch_ = epoch; }
     // The COMPOUND is not sent once `state`, if there is one, is lost.
     Compound& require(const std::shared_ptr<State>& state);
     // Gives up the reply cache, and with it the bound that it puts on the reply, for a large buffer.
@@ -120,15 +125,23 @@ public:
         }
     };
     using Uses = boost::container::static_vector<Use, 4>;
-    using Operations = boost::container::static_vector<Op, kMaxOperations>;
+    struct Operation {
+        enum class Form : uint8_t { usual, file_system, acl };  // of GETATTR's result
+        Op op = Op::illegal;
+        Form form = Form::usual;
+    };
+    using Operations = boost::container::static_vector<Operation, kMaxOperations>;
     [[nodiscard]] const Uses& uses() const { return uses_; }
     [[nodiscard]] std::string_view name() const { return name_; }
     [[nodiscard]] const Operations& operations() const { return operations_; }
     [[nodiscard]] uint32_t read_count() const { return read_count_; }
     [[nodiscard]] size_t write_count() const { return payload_.size(); }
-    // The index of the first operation that changes something. Once that has succeeded, a failure
-    // further on is no reason to send the COMPOUND again.
-    [[nodiscard]] size_t effect() const { return effect_; }
+    // How many operations there are up to and including the first that changes something. Once those have
+    // succeeded, a failure further on is no reason to send the COMPOUND again.
+    [[nodiscard]] size_t essential() const { return std::min(effect_, operations_.size() - 1) + 1; }
+    // How many must succeed for the call to.
+    [[nodiscard]] size_t needed() const { return std::min(needed_, essential()); }
+    [[nodiscard]] bool fits_epoch(uint64_t epoch) const { return epoch_.value_or(epoch) == epoch; }
     // False if a second execution could answer differently, or act on something else.
     [[nodiscard]] bool repeatable() const { return repeatable_; }
     [[nodiscard]] bool cache_this() const;
@@ -144,6 +157,8 @@ private:
         (payload_.empty() ? head_ : tail_)(values...);
         return *this;
     }
+    template <class T>
+    [[nodiscard]] Asked<T> last() const { return {operations_.size() - 1}; }
     void put_state(const std::shared_ptr<State>& state, const Stateid& otherwise);
     void put_owner(uint64_t owner);
     void put_lock(const LockRange& range, bool wait, bool reclaim);
@@ -157,6 +172,8 @@ private:
     size_t client_id_at_ = 0;
     size_t max_results_ = 16;
     size_t effect_ = SIZE_MAX;
+    size_t needed_ = SIZE_MAX;
+    std::optional<uint64_t> epoch_;
     uint32_t read_count_ = 0;
     bool repeatable_ = true;
     bool wants_cache_ = false;

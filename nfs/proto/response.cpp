@@ -13,6 +13,8 @@ bool is_dot(std::string_view name) {
     return name == "." || name == "..";
 }
 
+}  // namespace
+
 class ResultDecoder {
 public:
     ResultDecoder(const Compound& compound, const xprt::Reply& reply, Response& response)
@@ -25,82 +27,73 @@ public:
         const uint32_t count = xdr_.count(8);
         if (count > operations.size()) return false;
         for (; out_.completed < count && xdr_.ok(); ++out_.completed) {
-            const Op op = operations[out_.completed];
+            const Compound::Operation operation = operations[out_.completed];
             const auto answered = xdr_.get<Op>();
             const auto status = xdr_.get<Status>();
             if (status != Status::ok) {
-                if (status == Status::denied && (op == Op::lock || op == Op::lockt)) lock_denied();
-                return xdr_.ok() && status == out_.status && (answered == op || answered == Op::illegal);
+                if (status == Status::denied && operation.op == Op::lockt) conflict(add<LockRange>());
+                return xdr_.ok() && status == out_.status && (answered == operation.op || answered == Op::illegal);
             }
-            if (answered != op) return false;
-            out_.succeeded.set(static_cast<uint32_t>(op));
-            result(op);
+            if (answered != operation.op) return false;
+            result(operation);
         }
         return xdr_.ok() && (out_.status == Status::ok) == (count == operations.size());
     }
 
 private:
-    void result(Op op) {
-        switch (op) {
-            case Op::sequence: xdr_(out_.sequence); break;
-            case Op::getfh:
-                out_.handle = xdr_.opaque(kMaxFileHandle);
-                require(!out_.handle.empty());
+    // Makes room for the present operation's result, whose type is the one that Compound promised.
+    template <class T>
+    T& add() {
+        if (out_.results_.empty()) out_.results_.reserve(compound_.operations().size() - out_.completed);
+        out_.places_[out_.completed] = out_.results_.size() + 1;
+        return std::get<T>(out_.results_.emplace_back(std::in_place_type<T>));
+    }
+
+    void result(Compound::Operation operation) {
+        switch (operation.op) {
+            case Op::sequence: xdr_(out_.sequence.emplace()); break;
+            case Op::getfh: require(!(add<FileHandle>() = xdr_.opaque(kMaxFileHandle)).empty()); break;
+            case Op::getattr: getattr(operation.form); break;
+            case Op::access: {
+                const auto supported = xdr_.get<uint32_t>();
+                add<uint32_t>() = supported & xdr_.get<uint32_t>();
                 break;
-            case Op::getattr: getattr(); break;
-            case Op::access:
-                out_.access_after_open = out_.done(Op::open);
-                out_.allowed = xdr_.get<uint32_t>();
-                out_.allowed &= xdr_.get<uint32_t>();
-                break;
+            }
             case Op::setattr: Bitmap::decode(xdr_); break;
             case Op::create:
-                xdr_(out_.change);
+                xdr_(add<ChangeInfo>());
                 Bitmap::decode(xdr_);
                 break;
             case Op::link:
             case Op::remove:
             case Op::setxattr:
-            case Op::removexattr: xdr_(out_.change); break;
-            case Op::rename: xdr_(out_.change, out_.target_change); break;
-            case Op::readlink:
-                out_.text = xdr_.opaque(4095);
-                require(out_.text.find('\0') == std::string::npos);
+            case Op::removexattr: xdr_(add<ChangeInfo>()); break;
+            case Op::rename: {
+                auto& renamed = add<RenameResult>();
+                xdr_(renamed.source, renamed.target);
                 break;
-            case Op::getxattr: out_.text = xdr_.opaque(kMaxXattr); break;
-            case Op::listxattrs: listxattrs(); break;
-            case Op::readdir: readdir(); break;
-            case Op::open: open(); break;
+            }
+            case Op::readlink: require((add<std::string>() = xdr_.opaque(4095)).find('\0') == std::string::npos); break;
+            case Op::getxattr: add<std::string>() = xdr_.opaque(kMaxXattr); break;
+            case Op::listxattrs: listxattrs(add<XattrNames>()); break;
+            case Op::readdir: readdir(add<ReaddirResult>()); break;
+            case Op::open: open(add<OpenResult>()); break;
             case Op::close: xdr_.fixed(16); break;
             case Op::lock:
-            case Op::locku: xdr_(out_.stateid); break;
+            case Op::locku: xdr_(add<Stateid>()); break;
+            case Op::lockt: add<LockRange>(); break;
             case Op::read: read(); break;
-            case Op::write:
-                out_.count = xdr_.get<uint32_t>();
-                xdr_(out_.stability, out_.verifier);
-                require(out_.count <= compound_.write_count() && out_.stability <= Stability::file_sync);
-                break;
-            case Op::commit: xdr_(out_.commit_verifier); break;
-            case Op::copy:
-                require(xdr_.get<uint32_t>() == 0);  // no callback id: the copy had to be synchronous
-                xdr_(out_.count, out_.stability, out_.verifier);
-                xdr_.fixed(8);
-                break;
+            case Op::write: write(add<WriteResult>()); break;
+            case Op::commit: xdr_(add<Verifier>()); break;
+            case Op::copy: copy(add<WriteResult>()); break;
             case Op::seek:
-                xdr_(out_.eof, out_.count);
-                require(out_.count <= INT64_MAX);
+                xdr_.fixed(4);  // whether that is the end of the file
+                require((add<uint64_t>() = xdr_.get<uint64_t>()) <= INT64_MAX);
                 break;
-            case Op::test_stateid:
-                for (uint32_t left = xdr_.count(); left > 0; --left)
-                    out_.statuses.push_back(xdr_.get<Status>());
-                break;
-            case Op::exchange_id: exchange_id(); break;
-            case Op::create_session: create_session(); break;
-            case Op::bind_conn_to_session:
-                xdr_(handshake().session);
-                handshake().backchannel = (xdr_.get<uint32_t>() & kBackDirection) != 0;
-                xdr_.fixed(4);
-                break;
+            case Op::test_stateid: test_stateid(add<std::vector<Status>>()); break;
+            case Op::exchange_id: exchange_id(add<ExchangeIdResult>()); break;
+            case Op::create_session: create_session(add<SessionResult>()); break;
+            case Op::bind_conn_to_session: bind_conn_to_session(add<SessionResult>()); break;
             default: break;  // nothing but a status
         }
     }
@@ -109,66 +102,78 @@ private:
         if (!condition) xdr_.fail();
     }
 
-    void getattr() {
+    void getattr(Compound::Operation::Form form) {
+        using Form = Compound::Operation::Form;
+        FsInfo info;
         std::string_view acl;
-        out_.attributes_after_open = out_.done(Op::open);
-        out_.attributes.reserve(3);
-        decode_attributes(xdr_, out_.attributes.emplace_back(), out_.info, acl);
-        out_.has_names |= out_.attributes.back().has_names();
-        if (out_.attributes.back().present == Bitmap{Attr::acl}) out_.text = acl;
+        if (form == Form::usual) return decode_attributes(xdr_, add<Attributes>(), info, acl);
+        Attributes unused;
+        decode_attributes(xdr_, unused, info, acl);
+        if (form == Form::acl) add<std::string>() = acl;
+        if (form == Form::file_system) add<FsInfo>() = info;
     }
 
     void read() {
         const bool misplaced = reply_.results.size() - xdr_.rest().size() > kSafeReadOffset;
-        xdr_(out_.eof);
-        out_.data = reply_.take_data(xdr_, compound_.read_count());
-        if (misplaced) out_.succeeded.reset(static_cast<uint32_t>(Op::read));
+        const bool eof = xdr_.get<bool>();
+        xprt::Buffer data = reply_.take_data(xdr_, compound_.read_count());
+        if (!misplaced) add<ReadResult>() = {std::move(data), eof};
     }
 
-    void readdir() {
-        xdr_(out_.verifier);
-        out_.entries.reserve(xdr_.rest().size() / 200);
+    void write(WriteResult& out) {
+        out.count = xdr_.get<uint32_t>();
+        xdr_(out.stability, out.verifier);
+        require(out.count <= compound_.write_count() && out.stability <= Stability::file_sync);
+    }
+
+    void copy(WriteResult& out) {
+        require(xdr_.get<uint32_t>() == 0);  // no callback id: the copy had to be synchronous
+        xdr_(out.count, out.stability, out.verifier);
+        xdr_.fixed(8);
+    }
+
+    void readdir(ReaddirResult& out) {
+        xdr_(out.verifier);
+        out.entries.reserve(xdr_.rest().size() / 200);
         FsInfo unused;
         std::string_view acl;
         while (xdr_.get<bool>()) {
-            DirEntry& entry = out_.entries.emplace_back();
+            DirEntry& entry = out.entries.emplace_back();
             xdr_(entry.cookie);
             entry.name = xdr_.opaque(kMaxOpaque);
             decode_attributes(xdr_, entry.attributes, unused, acl);
-            out_.has_names |= entry.attributes.has_names();
             if (is_dot(entry.name)) {
-                out_.entries.pop_back();
+                out.entries.pop_back();
                 continue;
             }
             require(!entry.name.empty() && entry.cookie > 2 &&
                     entry.name.find_first_of(std::string_view("/\0", 2)) == std::string::npos);
         }
-        xdr_(out_.eof);
-        require(out_.eof || !out_.entries.empty());
+        xdr_(out.eof);
+        require(out.eof || !out.entries.empty());
     }
 
-    void listxattrs() {
-        xdr_(out_.count);
+    void listxattrs(XattrNames& out) {
+        xdr_(out.cookie);
         for (uint32_t left = xdr_.count(); left > 0; --left) {
-            out_.names.emplace_back(xdr_.opaque(255));
-            require(out_.names.back().find('\0') == std::string::npos);
+            out.names.emplace_back(xdr_.opaque(255));
+            require(out.names.back().find('\0') == std::string::npos);
         }
-        xdr_(out_.eof);
-        require(out_.eof || !out_.names.empty());
+        xdr_(out.eof);
+        require(out.eof || !out.names.empty());
     }
 
-    void open() {
-        OpenResult& open = out_.open;
-        xdr_(out_.stateid, out_.change);
+    void open(OpenResult& out) {
+        xdr_(out.id, out.change);
         xdr_.fixed(4);  // flags
         Bitmap::decode(xdr_);
-        xdr_(open.delegation_type);
-        switch (open.delegation_type) {
+        xdr_(out.delegation_type);
+        switch (out.delegation_type) {
             case DelegationType::none: break;
             case DelegationType::read:
             case DelegationType::write:
-                xdr_(open.delegation, open.recalled);
-                if (open.delegation_type == DelegationType::write) xdr_.fixed(12);  // space limit
+                xdr_(out.delegation, out.recalled);
+                if (out.delegation_type == DelegationType::write) xdr_.fixed(12);  // space limit
                 xdr_.fixed(12);  // an ACE, which ACCESS makes unnecessary
                 xdr_.opaque(kMaxOpaque);
                 break;
@@ -176,42 +181,45 @@ private:
                 constexpr uint32_t kContention = 1, kResource = 2;
                 const auto why = xdr_.get<uint32_t>();
                 if (why == kContention || why == kResource) xdr_.fixed(4);
-                open.delegation_type = DelegationType::none;
+                out.delegation_type = DelegationType::none;
                 break;
             }
             default: xdr_.fail();
         }
     }
 
-    void lock_denied() {
-        LockRange& conflict = out_.conflict;
-        xdr_(conflict.first);
+    void conflict(LockRange& out) {
+        xdr_(out.first);
         const auto length = xdr_.get<uint64_t>();
-        conflict.type = xdr_.get<uint32_t>() % 2 == 1 ? LockType::read : LockType::write;
-        conflict.first = std::min<uint64_t>(conflict.first, INT64_MAX);
-        const bool open_ended = length == 0 || length > INT64_MAX - conflict.first;
-        conflict.last = open_ended ? kToEndOfFile : conflict.first + length - 1;
+        out.type = xdr_.get<uint32_t>() % 2 == 1 ? LockType::read : LockType::write;
+        out.first = std::min<uint64_t>(out.first, INT64_MAX);
+        const bool open_ended = length == 0 || length > INT64_MAX - out.first;
+        out.last = open_ended ? kToEndOfFile : out.first + length - 1;
     }
 
-    void exchange_id() {
-        xdr_(handshake().client_id, handshake().sequence);
+    void test_stateid(std::vector<Status>& out) {
+        for (uint32_t left = xdr_.count(); left > 0; --left) out.push_back(xdr_.get<Status>());
+    }
+
+    void exchange_id(ExchangeIdResult& out) {
+        xdr_(out.client_id, out.sequence);
         xdr_.fixed(4);                       // flags
         require(xdr_.get<uint32_t>() == 0);  // SP4_NONE
-        xdr_(handshake().server);
+        xdr_(out.server);
     }
 
-    void create_session() {
-        xdr_(handshake().session);
+    void create_session(SessionResult& out) {
+        xdr_(out.session);
         xdr_.fixed(4);  // sequence
-        handshake().backchannel = (xdr_.get<uint32_t>() & kBackDirection) != 0;
-        xdr_(handshake().fore);
-        const ChannelAttributes& fore = handshake().fore;
-        require(fore.max_requests > 0 && fore.max_request >= 8192 && fore.max_response >= 8192);
+        out.backchannel = (xdr_.get<uint32_t>() & kBackDirection) != 0;
+        xdr_(out.fore);
+        require(out.fore.max_requests > 0 && out.fore.max_request >= 8192 && out.fore.max_response >= 8192);
     }
 
-    Handshake& handshake() {
-        if (!out_.handshake) out_.handshake = std::make_unique<Handshake>();
-        return *out_.handshake;
+    void bind_conn_to_session(SessionResult& out) {
+        xdr_(out.session);
+        out.backchannel = (xdr_.get<uint32_t>() & kBackDirection) != 0;
+        xdr_.fixed(4);
     }
 
     static constexpr uint32_t kBackDirection = 2;  // CDFS4_BACK and CREATE_SESSION4_FLAG_CONN_BACK_CHAN
@@ -221,7 +229,19 @@ private:
     Response& out_;
 };
 
-}  // namespace
+std::vector<Attributes*> Response::with_names() {
+    std::vector<Attributes*> found;
+    for (Result& result : results_) {
+        if (auto* attributes = std::get_if<Attributes>(&result); attributes != nullptr && attributes->has_names())
+            found.push_back(attributes);
+        if (auto* listing = std::get_if<ReaddirResult>(&result)) {
+            for (DirEntry& entry : listing->entries) {
+                if (entry.attributes.has_names()) found.push_back(&entry.attributes);
+            }
+        }
+    }
+    return found;
+}
 
 Answer decode_response(const Compound& compound, const xprt::Reply& reply) {
     auto response = std::make_unique<Response>();

@@ -1,89 +1,39 @@
 #pragma once
 
-#include <bitset>
+#include <variant>
 
 #include "nfs/proto/compound.h"
 
 namespace nfs {
 
-struct SequenceResult {
-    SessionId session{};
-    uint32_t sequence = 0;
-    uint32_t slot = 0;
-    uint32_t highest_slot = 0;
-    uint32_t target_highest_slot = 0;
-    uint32_t flags = 0;
-
-    static void fields(auto& self, auto& xdr) {
-        xdr(self.session, self.sequence, self.slot, self.highest_slot, self.target_highest_slot, self.flags);
+// A COMPOUND's results, checked against what was asked.
+class Response {
+public:
+    // Null unless the server has given that operation's result.
+    template <class T>
+    [[nodiscard]] T* operator[](Asked<T> asked) {
+        const size_t place = asked.operation < places_.size() ? places_[asked.operation] : 0;
+        return place == 0 ? nullptr : &std::get<T>(results_[place - 1]);
     }
-};
+    template <class T>
+    [[nodiscard]] bool done(Asked<T> asked) const { return asked.operation < completed; }
+    // Every set of attributes whose owners are not numbers.
+    [[nodiscard]] std::vector<Attributes*> with_names();
 
-struct OpenResult {
-    DelegationType delegation_type = DelegationType::none;
-    Stateid delegation;
-    bool recalled = false;  // the delegation is wanted back already
-};
-
-struct DirEntry {
-    uint64_t cookie = 0;
-    std::string name;  // never empty, "." or "..", and without '/' or NUL
-    Attributes attributes;
-};
-
-struct ServerIdentity {
-    uint64_t minor_id = 0;
-    std::string major_id;
-    std::string scope;
-
-    bool operator==(const ServerIdentity&) const = default;
-    static void fields(auto& self, auto& xdr) { xdr(self.minor_id, self.major_id, self.scope); }
-};
-
-struct Handshake {
-    uint64_t client_id = 0;  // EXCHANGE_ID
-    uint32_t sequence = 0;
-    ServerIdentity server;
-    SessionId session{};  // CREATE_SESSION
-    ChannelAttributes fore;
-    bool backchannel = false;  // also BIND_CONN_TO_SESSION
-};
-
-// A COMPOUND's results, checked against what was asked. A member means something only if done() holds
-// for an operation that fills it; where several do, it is the last one's.
-struct Response {
     Status status = Status::ok;
-    size_t completed = 0;  // operations that succeeded, so also the index of the one that failed
-    std::bitset<96> succeeded;
+    size_t completed = 0;  // operations that succeeded
+    std::optional<SequenceResult> sequence;
     base::Time sent;     // the server executed it after this
     uint64_t epoch = 0;  // of the client id that it was executed under
 
-    SequenceResult sequence;
-    FileHandle handle;                   // GETFH
-    std::vector<Attributes> attributes;  // one for each GETATTR
-    FsInfo info;                         // GETATTR
-    uint32_t allowed = 0;                // ACCESS
-    ChangeInfo change;                   // of the directory or file changed; RENAME's source
-    ChangeInfo target_change;            // RENAME
-    Stateid stateid;                     // OPEN, LOCK, LOCKU
-    OpenResult open;
-    bool attributes_after_open = false;  // the last of `attributes` follows an OPEN
-    bool access_after_open = false;
-    xprt::Buffer data;                          // READ
-    bool eof = false;                           // READ, READDIR, SEEK, LISTXATTRS
-    uint64_t count = 0;                         // WRITE, COPY; SEEK's offset; LISTXATTRS' cookie
-    Stability stability = Stability::unstable;  // WRITE, COPY
-    Verifier verifier{};                        // WRITE, COPY, READDIR
-    Verifier commit_verifier{};                 // COMMIT
-    LockRange conflict;                         // LOCK and LOCKT, when denied
-    std::string text;                           // READLINK, GETXATTR, GETATTR of the ACL alone
-    std::vector<DirEntry> entries;              // READDIR
-    std::vector<std::string> names;             // LISTXATTRS
-    std::vector<Status> statuses;               // TEST_STATEID
-    std::unique_ptr<Handshake> handshake;
-    bool has_names = false;  // some attributes have owners that are not numbers
+private:
+    friend class ResultDecoder;
+    using Result = std::variant<uint32_t, uint64_t, std::string, Attributes, FsInfo, ChangeInfo, RenameResult, OpenResult,
+        Stateid, LockRange, ReadResult, WriteResult, Verifier, ReaddirResult, XattrNames, std::vector<Status>,
+        ExchangeIdResult, SessionResult>;
 
-    [[nodiscard]] bool done(Op op) const { return succeeded[static_cast<uint32_t>(op)]; }
+    std::vector<Result> results_;
+    std::array<uint8_t, kMaxOperations> places_{};  // in `results_`, from 1, by operation
 };
 
 // A Result<Response> that is cheap to hand up through the layers.
@@ -96,6 +46,8 @@ public:
     explicit operator bool() const { return response_ != nullptr; }
     Response* operator->() const { return response_.get(); }
     Response& operator*() const { return *response_; }
+    template <class T>
+    [[nodiscard]] T* operator[](Asked<T> asked) const { return (*response_)[asked]; }
     [[nodiscard]] const base::Error& error() const { return *error_; }
 
 private:

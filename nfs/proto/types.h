@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "nfs/types.h"
 
 // Constants and small structures of NFSv4.1 (RFC 8881), NFSv4.2 (RFC 7862) and its xattrs (RFC 8276).
 
@@ -18,7 +19,6 @@ constexpr uint32_t kCallbackProgram = 0x40000000;
 constexpr size_t kMaxFileHandle = 128;
 constexpr size_t kMaxOpaque = 1024;
 constexpr size_t kMaxXattr = 65536;
-constexpr uint64_t kToEndOfFile = UINT64_MAX;
 
 enum class Op : uint32_t {
     access = 3,
@@ -133,16 +133,6 @@ struct Stateid {
 constexpr Stateid kAnonymousStateid{};
 constexpr Stateid kCurrentStateid{1};  // the one that the previous operation of the COMPOUND returned
 
-enum class FileType : uint32_t { none, regular, directory, block, character, symlink, socket, fifo };
-
-struct Timestamp {
-    int64_t seconds = 0;
-    uint32_t nanoseconds = 0;
-
-    auto operator<=>(const Timestamp&) const = default;
-    static void fields(auto& self, auto& xdr) { xdr(self.seconds, self.nanoseconds); }
-};
-
 struct ChangeInfo {
     bool atomic = false;
     uint64_t before = 0;
@@ -178,11 +168,6 @@ struct SequenceArguments {
     }
 };
 
-namespace access {
-constexpr uint32_t kRead = 0x01, kLookup = 0x02, kModify = 0x04, kExtend = 0x08, kDelete = 0x10;
-constexpr uint32_t kExecute = 0x20, kAll = 0x3f;
-}  // namespace access
-
 namespace share {
 constexpr uint32_t kRead = 1, kWrite = 2;
 constexpr uint32_t kWantReadDelegation = 0x100, kWantNoDelegation = 0x400;
@@ -196,16 +181,6 @@ constexpr uint32_t kBackchannelFault = 0x400;
 }  // namespace sequence_flag
 
 enum class Stability : uint32_t { unstable, data_sync, file_sync };
-enum class LockType : uint32_t { none, read, write };
 enum class DelegationType : uint32_t { none, read, write, none_ext };
-
-// Bytes [first, last], as fcntl(2) has them. `last` is kToEndOfFile for an open end.
-struct LockRange {
-    LockType type = LockType::none;
-    uint64_t first = 0;
-    uint64_t last = kToEndOfFile;
-
-    [[nodiscard]] uint64_t length() const { return last == kToEndOfFile ? kToEndOfFile : last - first + 1; }
-};
 
 }  // namespace nfs

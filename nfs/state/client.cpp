@@ -15,11 +15,11 @@ bool refuses_stateid(Status status) {
 
 }  // namespace
 
-Client::Client(const Config& config, xprt::Pool& pool, Stats& stats, ClientObserver& observer)
+Client::Client(const Config& config, xprt::Pool& pool, Monitor& monitor, ClientObserver& observer)
     : config_(config),
-      stats_(stats),
+      monitor_(monitor),
       observer_(observer),
-      session_(config, pool, stats, *this),
+      session_(config, pool, monitor, *this),
       releaser_(session_, [this](const Stateid& id) {
           const auto found = delegations_.find(id.other);
           if (found != delegations_.end() && !found->second->usable) delegations_.erase(found);
@@ -34,14 +34,11 @@ base::Task<> Client::stop() {
     co_await releaser_.drain();
 }
 
-base::Task<Answer> Client::call(Compound& compound, const xprt::AuthSys& auth, Opening* opening,
-                                size_t needed) {
+base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Opening* opening) {
     constexpr unsigned kMaxRepairs = 16;
-    const size_t essential = std::min(compound.effect(), compound.operations().size() - 1) + 1;
-    needed = std::min(needed, essential);
     base::Backoff backoff(2ms, 250ms);
     for (unsigned repairs = 0; repairs < kMaxRepairs;) {
-        Answer response = co_await session_.call(compound, auth);
+        Answer response = co_await session_.call(compound, caller);
         if (!response) {
             if (response.error().code != kStateUnusable) co_return response;
             const base::Result<> repaired = co_await repair(compound);
@@ -49,13 +46,13 @@ base::Task<Answer> Client::call(Compound& compound, const xprt::AuthSys& auth, O
             ++repairs;
             continue;
         }
-        if (opening != nullptr && response->done(Op::open)) adopt(*opening, compound, *response);
-        if (response->completed >= essential) co_return response;
+        if (opening != nullptr && response->done(opening->result)) adopt(*opening, *response);
+        if (response->completed >= compound.essential()) co_return response;
 
         const Status status = response->status;
         if (status == Status::delay || status == Status::grace) {
             releaser_.flush();  // the server may be waiting for a delegation of ours
-            co_await base::sleep(backoff.next());
+            co_await monitor_.sleep(backoff.next(), caller, Reason::delay);
         } else if ((status == Status::rep_too_big_to_cache || status == Status::resource) &&
                    compound.cache_this()) {
             compound.allow_large_reply();
@@ -64,7 +61,7 @@ base::Task<Answer> Client::call(Compound& compound, const xprt::AuthSys& auth, O
                 if (use.operation == response->completed) invalidate(*use.state, use.sent);
             }
             ++repairs;
-        } else if (response->completed >= needed) {
+        } else if (response->completed >= compound.needed()) {
             co_return response;
         } else {
             co_return fail(status);

@@ -24,42 +24,44 @@ class Client final : SessionObserver {
 public:
     static constexpr size_t kMaxDelegations = 16384;
 
-    // What an OPEN in a COMPOUND came to. If GETFH follows the OPEN, `open->file` may start empty.
+    // An OPEN in a COMPOUND, and what it came to.
     struct Opening {
         std::shared_ptr<Open> open;
+        Asked<OpenResult> result;
+        Asked<FileHandle> file;  // where `open` does not know its file yet
+        Asked<NoResult> closed;  // where the same COMPOUND closes it
         std::shared_ptr<Delegation> delegation;
     };
 
-    Client(const Config& config, xprt::Pool& pool, Stats& stats, ClientObserver& observer);
+    Client(const Config& config, xprt::Pool& pool, Monitor& monitor, ClientObserver& observer);
 
     [[nodiscard]] Session& session() { return session_; }
     [[nodiscard]] const Session& session() const { return session_; }
     // Gives everything back and ends the session. No Open may be left.
     base::Task<> stop();
 
-    // Rides out DELAY, GRACE and stateids that can be had again. Fails unless every operation up to the
-    // first with an effect succeeded, or `needed` of them where that is given. The error may be kInDoubt.
-    base::Task<Answer> call(Compound& compound, const xprt::AuthSys& auth, Opening* opening = nullptr,
-                            size_t needed = SIZE_MAX);
+    // Rides out DELAY, GRACE and stateids that can be had again. Fails unless the operations that the COMPOUND
+    // needs have succeeded. The error may be kInDoubt or kOtherEpoch.
+    base::Task<Answer> call(Compound& compound, const Caller& caller, Opening* opening = nullptr);
 
     // opens.cpp
     [[nodiscard]] uint64_t new_owner() { return ++last_owner_; }
     [[nodiscard]] OpenArguments open_arguments(const Open& open, bool want_delegation) const;
     // An open for reading that costs no call.
     [[nodiscard]] std::shared_ptr<Open> borrow(const std::shared_ptr<Delegation>& delegation,
-                                               Credentials credentials);
+                                               Caller caller);
     // Makes sure that the server knows of the open, with at least this access.
     base::Task<base::Result<>> confirm(std::shared_ptr<Open> open, uint32_t share_access,
-                                       Credentials credentials);
+                                       Caller caller);
     [[nodiscard]] bool trusts(const std::shared_ptr<Delegation>& delegation, base::Time now) const {
         return delegation && delegation->usable && session_.can_hold_delegations(now) && !testing_;
     }
     void touch(Delegation& delegation, base::Time now);
     void give_back(const std::shared_ptr<Delegation>& delegation, bool at_once = false);
 
-    // locks.cpp. A conflict is EAGAIN. `wait` asks the server to say when it has gone.
-    base::Task<base::Result<>> lock(std::shared_ptr<Lock> lock, LockRange range, bool wait);
-    base::Task<base::Result<>> unlock(std::shared_ptr<Lock> lock, LockRange range);
+    // locks.cpp. The identity is that of the lock's open. A conflict is EAGAIN. `wait` asks the server to say when it has gone.
+    base::Task<base::Result<>> lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range, bool wait);
+    base::Task<base::Result<>> unlock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range);
 
     void report(Report& report) const;
 
@@ -67,8 +69,8 @@ private:
     friend struct Open;
     friend struct Lock;
 
-    void adopt(Opening& opening, const Compound& compound, const Response& response);
-    std::shared_ptr<Delegation> adopt_delegation(const Open& open, const Response& response);
+    void adopt(Opening& opening, Response& response);
+    std::shared_ptr<Delegation> adopt_delegation(const Open& open, const OpenResult& result, const Response& response);
     base::Task<> send_back(std::shared_ptr<Delegation> delegation, bool at_once);
     void keep_delegations(size_t count, base::Time used_since);
     void return_idle_delegations();
@@ -82,7 +84,7 @@ private:
     base::Task<> reclaim(std::shared_ptr<Open> open);
     base::Task<> reclaim(std::shared_ptr<Lock> lock);
     base::Task<> reclaim(std::shared_ptr<Delegation> delegation);
-    base::Task<Answer> call_to_recover(Compound& compound, const xprt::AuthSys& auth);
+    base::Task<Answer> call_to_recover(Compound& compound, const Caller& caller);
     base::Task<> test_state();
 
     base::Task<base::Result<>> recover() override;
@@ -97,7 +99,7 @@ private:
     }
 
     const Config& config_;
-    Stats& stats_;
+    Monitor& monitor_;
     ClientObserver& observer_;
     Session session_;
     Releaser releaser_;

@@ -12,16 +12,12 @@ namespace nfs {
 class Client;
 struct Open;
 
-using AutoUnlink =
-    boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
-template <class T>
-using AutoList = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
-
 struct Delegation : AutoUnlink {  // listed while it is usable, least recently used first
     Stateid id;
     FileHandle file;
-    Credentials credentials;
+    Caller caller;
     uint64_t epoch = 0;
+    base::Time granted;  // since when this client has known of it
     base::Time used;
     bool usable = true;                          // false once it is on its way back, or gone
     std::vector<std::weak_ptr<Open>> borrowers;  // opens that the server has not been told of
@@ -30,11 +26,11 @@ struct Delegation : AutoUnlink {  // listed while it is usable, least recently u
 // One OPEN. Each has an open-owner of its own, so it is never merged with another, and it is closed,
 // in the background, when the last reference goes.
 struct Open : State, AutoUnlink, std::enable_shared_from_this<Open> {
-    Open(Client& owner_of_state, Credentials opener, uint32_t access);
+    Open(Client& owner_of_state, Caller opener, uint32_t access);
     ~Open();
 
     Client& client;
-    Credentials credentials;
+    Caller caller;
     uint32_t share_access;
     uint64_t owner;
     FileHandle file;

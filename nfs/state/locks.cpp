@@ -9,23 +9,21 @@ Lock::Lock(std::shared_ptr<Open> under) : open(std::move(under)), owner(open->cl
     open->client.locks_.push_back(*this);
 }
 
-base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, LockRange range, bool wait) {
-    while (lock->busy) co_await lock->idle.wait();
+base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range, bool wait) {
+    while (lock->busy) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
     if (lock->health == State::Health::lost) co_return base::fail(EIO, "the lock was lost");
     lock->busy = true;
     Compound compound("LOCK");
     compound.putfh(lock->open->file);
-    if (lock->ranges.empty()) {
-        compound.first_lock(range, lock->open, lock->owner, wait, false);
-    } else {
-        compound.lock(range, lock, wait, false);
-    }
-    const Answer response = co_await call(compound, *lock->open->credentials);
+    const Asked<Stateid> locked = lock->ranges.empty() ? compound.first_lock(range, lock->open, lock->owner, wait, false)
+        : compound.lock(range, lock, wait, false);
+    const Caller opener{lock->open->caller.identity, caller.tag};
+    const Answer response = co_await call(compound, opener);
     lock->busy = false;
     lock->idle.notify_all();
     if (!response) co_return base::fail(response);
     lock->ranges.set(range);
-    lock->id = response->stateid;
+    lock->id = *response[locked];
     lock->epoch = response->epoch;
     if (lock->health == State::Health::missing) lock->health = State::Health::good;
     // A new client id came before this reply, so recovery did not know of the range.
@@ -33,13 +31,14 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, LockRange ra
     co_return base::Result<>{};
 }
 
-base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, LockRange range) {
-    while (lock->busy) co_await lock->idle.wait();
+base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range) {
+    while (lock->busy) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
     if (!lock->ranges.overlaps(range)) co_return base::Result<>{};
     lock->busy = true;
     Compound compound("LOCKU");
     compound.putfh(lock->open->file).locku(range, lock);
-    const Answer response = co_await call(compound, *lock->open->credentials);
+    const Caller opener{lock->open->caller.identity, caller.tag};
+    const Answer response = co_await call(compound, opener);
     lock->busy = false;
     lock->idle.notify_all();
     const bool gone = lock->health == State::Health::lost || failed_with(response, Status::stale);
@@ -49,7 +48,7 @@ base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, LockRange 
     lock->ranges.set(range);
     if (lock->ranges.empty() && lock->health == State::Health::good) {
         // The next LOCK starts afresh, under a name that cannot collide with the one being freed.
-        releaser_.add({Op::free_stateid, {}, lock->id, lock->open->credentials, lock->epoch});
+        releaser_.add({Op::free_stateid, {}, lock->id, lock->open->caller, lock->epoch});
         lock->health = State::Health::missing;
         lock->owner = new_owner();
     }

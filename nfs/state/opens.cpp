@@ -14,9 +14,9 @@ constexpr base::Duration kIdleDelegation = 120s;
 
 }  // namespace
 
-Open::Open(Client& owner_of_state, Credentials opener, uint32_t access)
+Open::Open(Client& owner_of_state, Caller opener, uint32_t access)
     : client(owner_of_state),
-      credentials(std::move(opener)),
+      caller(std::move(opener)),
       share_access(access),
       owner(client.new_owner()) {
     client.opens_.push_back(*this);
@@ -30,7 +30,7 @@ Open::~Open() {
 void Client::close(Open& open) {
     --open_count_;
     if (open.health == State::Health::good && !open.borrowed) {
-        releaser_.add({Op::close, std::move(open.file), open.id, std::move(open.credentials), open.epoch});
+        releaser_.add({Op::close, std::move(open.file), open.id, std::move(open.caller), open.epoch});
     }
 }
 
@@ -43,20 +43,19 @@ OpenArguments Client::open_arguments(const Open& open, bool want_delegation) con
     return arguments;
 }
 
-void Client::adopt(Opening& opening, const Compound& compound, const Response& response) {
+void Client::adopt(Opening& opening, Response& response) {
     Open& open = *opening.open;
-    if (response.done(Op::getfh)) open.file = response.handle;
+    const OpenResult& result = *response[opening.result];
+    if (const FileHandle* file = response[opening.file]) open.file = *file;
     if (open.file.empty()) return;  // without a file handle there is no way to use or close it
-    const bool closed = compound.operations().back() == Op::close && response.done(Op::close);
-    open.id = response.stateid;
+    open.id = result.id;
     open.epoch = response.epoch;
-    open.health = closed ? State::Health::missing : State::Health::good;
+    open.health = response.done(opening.closed) ? State::Health::missing : State::Health::good;
     open.borrowed = nullptr;
-    opening.delegation = adopt_delegation(open, response);
+    opening.delegation = adopt_delegation(open, result, response);
 }
 
-std::shared_ptr<Delegation> Client::adopt_delegation(const Open& open, const Response& response) {
-    const OpenResult& result = response.open;
+std::shared_ptr<Delegation> Client::adopt_delegation(const Open& open, const OpenResult& result, const Response& response) {
     if (result.delegation_type == DelegationType::none || response.epoch != session_.epoch()) return nullptr;
     std::shared_ptr<Delegation>& known = delegations_[result.delegation.other];
     if (known) return known->usable ? known : nullptr;
@@ -65,10 +64,11 @@ std::shared_ptr<Delegation> Client::adopt_delegation(const Open& open, const Res
     const std::shared_ptr<Delegation> delegation = known;
     delegation->id = result.delegation;
     delegation->file = open.file;
-    delegation->credentials = open.credentials;
+    delegation->caller = open.caller;
     delegation->epoch = response.epoch;
+    delegation->granted = base::now();
     ++usable_count_;
-    ++stats_.counters.delegations_granted;
+    ++monitor_.counters.delegations_granted;
     touch(*delegation, response.sent);
     // A recall can overtake the reply that grants the delegation.
     if (result.recalled || unknown_recall_ >= response.sent || !config_.delegations)
@@ -84,8 +84,8 @@ void Client::touch(Delegation& delegation, base::Time now) {
     usable_delegations_.push_back(delegation);
 }
 
-std::shared_ptr<Open> Client::borrow(const std::shared_ptr<Delegation>& delegation, Credentials credentials) {
-    auto open = std::make_shared<Open>(*this, std::move(credentials), share::kRead);
+std::shared_ptr<Open> Client::borrow(const std::shared_ptr<Delegation>& delegation, Caller caller) {
+    auto open = std::make_shared<Open>(*this, std::move(caller), share::kRead);
     open->file = delegation->file;
     open->id = delegation->id;
     open->epoch = delegation->epoch;
@@ -99,8 +99,8 @@ std::shared_ptr<Open> Client::borrow(const std::shared_ptr<Delegation>& delegati
 }
 
 base::Task<base::Result<>> Client::confirm(std::shared_ptr<Open> open, uint32_t share_access,
-                                           Credentials credentials) {
-    while (open->busy) co_await open->idle.wait();
+                                           Caller caller) {
+    while (open->busy) co_await monitor_.wait(open->idle, caller, Reason::other_operation);
     if (open->health == State::Health::good && !open->borrowed && (share_access & ~open->share_access) == 0) {
         co_return base::Result<>{};
     }
@@ -114,19 +114,19 @@ base::Task<base::Result<>> Client::confirm(std::shared_ptr<Open> open, uint32_t 
         claim.claim = OpenArguments::Claim::delegation;
         claim.delegation = open->borrowed->id;
         Compound compound("OPEN");
-        compound.putfh(open->file).open(claim);
-        response = co_await call(compound, *credentials, &opening);
+        opening.result = compound.putfh(open->file).open(claim);
+        response = co_await call(compound, caller, &opening);
     }
     if (!response) {
         Compound compound("OPEN");
-        compound.putfh(open->file).open(arguments);
-        response = co_await call(compound, *credentials, &opening);
+        opening.result = compound.putfh(open->file).open(arguments);
+        response = co_await call(compound, caller, &opening);
     }
     open->busy = false;
     open->idle.notify_all();
     if (!response) co_return base::fail(response);
     open->share_access |= share_access;
-    open->credentials = credentials;
+    open->caller = caller;
     give_back(opening.delegation);
     co_return base::Result<>{};
 }
@@ -148,14 +148,14 @@ base::Task<> Client::send_back(std::shared_ptr<Delegation> delegation, bool at_o
         const std::shared_ptr<Open> open = borrower.lock();
         if (!open || open->borrowed != delegation) continue;
         at_once = true;  // a recall may come meanwhile
-        const base::Result<> confirmed = co_await confirm(open, share::kRead, open->credentials);
+        const base::Result<> confirmed = co_await confirm(open, share::kRead, open->caller);
         if (!confirmed) {
             open->borrowed = nullptr;
             open->health = State::Health::missing;
         }
     }
     releaser_.add(
-        {Op::delegreturn, delegation->file, delegation->id, delegation->credentials, delegation->epoch});
+        {Op::delegreturn, delegation->file, delegation->id, delegation->caller, delegation->epoch});
     if (at_once) releaser_.flush();
 }
 
@@ -188,7 +188,7 @@ void Client::return_idle_delegations() {
 }
 
 void Client::recall(const Stateid& id, const FileHandle& file) {
-    ++stats_.counters.delegations_recalled;
+    ++monitor_.counters.delegations_recalled;
     const auto found = delegations_.find(id.other);
     if (found != delegations_.end()) {
         const std::shared_ptr<Delegation> delegation = found->second;

@@ -35,7 +35,7 @@ base::Task<base::Result<>> Client::repair(const Compound& compound) {
     for (const Compound::Use& use : compound.uses()) {
         if (use.state->health == State::Health::good || use.state->kind != State::Kind::open) continue;
         const auto open = std::static_pointer_cast<Open>(use.state);
-        base::Result<> confirmed = co_await confirm(open, open->share_access, open->credentials);
+        base::Result<> confirmed = co_await confirm(open, open->share_access, open->caller);
         if (!confirmed) co_return confirmed;
     }
     co_return base::Result<>{};
@@ -49,7 +49,7 @@ void Client::invalidate(State& state, const Stateid& refused) {
     const std::shared_ptr<Delegation> delegation = std::exchange(open.borrowed, nullptr);
     if (delegation) forget_delegation(delegation);
     open.health = State::Health::missing;
-    releaser_.add({Op::free_stateid, {}, open.id, open.credentials, open.epoch});
+    releaser_.add({Op::free_stateid, {}, open.id, open.caller, open.epoch});
     for (const std::shared_ptr<Lock>& lock : good_ones(locks_)) {
         if (lock->open.get() == &open) lose(*lock);
     }
@@ -57,16 +57,16 @@ void Client::invalidate(State& state, const Stateid& refused) {
 
 void Client::lose(Lock& lock) {
     if (std::exchange(lock.health, State::Health::lost) == State::Health::lost) return;
-    ++stats_.counters.locks_lost;
+    ++monitor_.counters.locks_lost;
     base::log::error("a lock held by uid {} on {} was lost; I/O under it fails until it is released",
-                     lock.open->credentials->uid, config_.server);
-    releaser_.add({Op::free_stateid, {}, lock.id, lock.open->credentials, lock.epoch});
+                     lock.open->caller.identity.uid(), config_.server);
+    releaser_.add({Op::free_stateid, {}, lock.id, lock.open->caller, lock.epoch});
     observer_.lock_lost(lock.open->file);
 }
 
-base::Task<Answer> Client::call_to_recover(Compound& compound, const xprt::AuthSys& auth) {
+base::Task<Answer> Client::call_to_recover(Compound& compound, const Caller& caller) {
     while (true) {
-        Answer response = co_await session_.call(compound, auth, Session::Purpose::recovery);
+        Answer response = co_await session_.call(compound, caller, Session::Purpose::recovery);
         if (!response || response->status == Status::ok) co_return response;
         if (response->status != Status::delay) co_return fail(response->status);
         co_await base::sleep(50ms);
@@ -78,11 +78,10 @@ base::Task<> Client::reclaim(std::shared_ptr<Open> open) {
     OpenArguments arguments = open_arguments(*open, false);
     arguments.claim = OpenArguments::Claim::previous;
     Compound compound("OPEN");
-    compound.putfh(open->file).open(arguments);
-    const Answer response = co_await call_to_recover(compound, *open->credentials);
+    Opening opening{open, compound.putfh(open->file).open(arguments)};
+    const Answer response = co_await call_to_recover(compound, open->caller);
     if (response) {
-        Opening opening{open};
-        adopt(opening, compound, *response);
+        adopt(opening, *response);
         give_back(opening.delegation);
     } else if (response.error().code != kInDoubt) {
         open->health = State::Health::missing;
@@ -96,21 +95,18 @@ base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
     for (const LockRange& range : ranges) {
         Compound compound("LOCK");
         compound.putfh(lock->open->file);
-        if (epoch == 0) {
-            compound.first_lock(range, lock->open, lock->owner, false, true);
-        } else {
-            compound.lock(range, lock, false, true);
-        }
-        const Answer response = co_await call_to_recover(compound, *lock->open->credentials);
+        const Asked<Stateid> locked = epoch == 0 ? compound.first_lock(range, lock->open, lock->owner, false, true)
+            : compound.lock(range, lock, false, true);
+        const Answer response = co_await call_to_recover(compound, lock->open->caller);
         if (!response && response.error().code == kInDoubt) co_return;
         if (!response) {
             // What was reclaimed so far would be held for ever, since nobody unlocks a lost lock.
             Compound release("LOCKU");
             release.putfh(lock->open->file).locku(LockRange{}, lock);
-            if (epoch != 0) static_cast<void>(co_await call_to_recover(release, *lock->open->credentials));
+            if (epoch != 0) static_cast<void>(co_await call_to_recover(release, lock->open->caller));
             co_return lose(*lock);
         }
-        lock->id = response->stateid;
+        lock->id = *response[locked];
         epoch = response->epoch;
     }
     lock->epoch = epoch;
@@ -118,19 +114,20 @@ base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
 
 // `delegation` is the earlier server's. The file may have been changed there while nothing was served.
 base::Task<> Client::reclaim(std::shared_ptr<Delegation> delegation) {
-    Opening opening{std::make_shared<Open>(*this, delegation->credentials, share::kRead)};
+    Opening opening{std::make_shared<Open>(*this, delegation->caller, share::kRead)};
     opening.open->file = delegation->file;
     OpenArguments arguments = open_arguments(*opening.open, true);
     arguments.claim = OpenArguments::Claim::previous;
     arguments.held = DelegationType::read;
     Compound compound("OPEN");
-    compound.putfh(delegation->file).open(arguments).getattr({Attr::change});
+    opening.result = compound.putfh(delegation->file).open(arguments);
+    const auto attributes = compound.getattr({Attr::change});
     const Answer response =
-        co_await session_.call(compound, *delegation->credentials, Session::Purpose::recovery);
-    if (!response || !response->done(Op::open)) co_return;
-    adopt(opening, compound, *response);
+        co_await session_.call(compound, delegation->caller, Session::Purpose::recovery);
+    if (!response || !response->done(opening.result)) co_return;
+    adopt(opening, *response);
     const bool kept = opening.delegation && response->status == Status::ok &&
-                      observer_.delegation_reclaimed(opening.delegation, response->attributes[0].stat.change);
+                      observer_.delegation_reclaimed(opening.delegation, response[attributes]->stat.change);
     if (!kept) give_back(opening.delegation);
 }
 
@@ -184,7 +181,7 @@ base::Task<base::Result<>> Client::recover() {
     }
     Compound compound("RECLAIM_COMPLETE");
     compound.reclaim_complete();
-    const Answer response = co_await call_to_recover(compound, *session_.machine());
+    const Answer response = co_await call_to_recover(compound, session_.machine());
     if (!response && !failed_with(response, Status::complete_already)) co_return base::fail(response);
     if (std::exchange(recovered_epoch_, epoch) != 0) observer_.server_restarted();
     co_return base::Result<>{};
@@ -215,20 +212,20 @@ base::Task<> Client::test_state() {
     for (size_t first = 0; first < ids.size(); first += kPerCall) {
         const auto some = std::span(ids).subspan(first, std::min(kPerCall, ids.size() - first));
         Compound compound("TEST_STATEID");
-        compound.test_stateid(some);
-        const Answer response = co_await call(compound, *session_.machine());
-        if (!response || response->epoch != epoch || response->statuses.size() != some.size()) {
+        const auto statuses = compound.test_stateid(some);
+        const Answer response = co_await call(compound, session_.machine());
+        if (!response || response->epoch != epoch || response[statuses]->size() != some.size()) {
             callbacks_missed();
             break;
         }
         for (size_t index = first; index < first + some.size(); ++index) {
-            if (response->statuses[index - first] == Status::ok) continue;
+            if ((*response[statuses])[index - first] == Status::ok) continue;
             if (index < states.size()) {
                 invalidate(*states[index], ids[index]);
             } else if (const auto found = delegations_.find(ids[index].other); found != delegations_.end()) {
                 const std::shared_ptr<Delegation> delegation = found->second;
                 forget_delegation(delegation);
-                releaser_.add({Op::free_stateid, {}, delegation->id, delegation->credentials, epoch});
+                releaser_.add({Op::free_stateid, {}, delegation->id, delegation->caller, epoch});
             }
         }
     }

@@ -27,9 +27,9 @@ void Releaser::flush() {
     std::vector<Item> items = std::exchange(waiting_, {});
     while (!items.empty()) {
         // An export may admit only the opener to the file handle.
-        const uint32_t uid = items.front().credentials->uid;
+        const uint32_t uid = items.front().caller.identity.uid();
         const auto others = std::stable_partition(
-            items.begin(), items.end(), [uid](const Item& item) { return item.credentials->uid == uid; });
+            items.begin(), items.end(), [uid](const Item& item) { return item.caller.identity.uid() == uid; });
         std::vector<Item> batch(std::make_move_iterator(items.begin()), std::make_move_iterator(others));
         items.erase(items.begin(), others);
         batches_.spawn(send(std::move(batch)));
@@ -45,21 +45,22 @@ base::Task<> Releaser::send(std::vector<Item> batch) {
     std::span<Item> left(batch);
     while (!left.empty() && !session_.aborted()) {
         Compound compound("CLOSE");
-        std::vector<size_t> ends;  // for each item, the number of operations up to and including its own
+        std::vector<Asked<NoResult>> asked;
         for (const Item& item : left) {
-            if (item.epoch == session_.epoch()) {
-                if (item.op != Op::free_stateid) compound.putfh(item.file);
-                if (item.op == Op::close) compound.close(item.id);
-                if (item.op == Op::delegreturn) compound.delegreturn(item.id);
-                if (item.op == Op::free_stateid) compound.free_stateid(item.id);
-            }
-            ends.push_back(compound.operations().size());
+            if (item.epoch != session_.epoch()) break;
+            asked.push_back(item.op == Op::free_stateid ? compound.free_stateid(item.id)
+                            : item.op == Op::close ? compound.putfh(item.file).close(item.id)
+                            : compound.putfh(item.file).delegreturn(item.id));
         }
-        if (ends.back() == 1) break;
-        const Answer response = co_await session_.call(compound, *left.front().credentials);
-        const size_t completed = response ? response->completed : 0;
-        left = left.subspan(std::upper_bound(ends.begin(), ends.end(), completed) - ends.begin());
-        if (left.empty()) break;
+        if (asked.empty()) {
+            left = left.subspan(1);
+            continue;
+        }
+        const Answer response = co_await session_.call(compound, left.front().caller);
+        const auto is_done = [&response](Asked<NoResult> each) { return response && response->done(each); };
+        const size_t done = std::count_if(asked.begin(), asked.end(), is_done);
+        left = left.subspan(done);
+        if (done == asked.size()) continue;
 
         // The first item left is the one that failed.
         const Status status = response ? response->status : Status::ok;

@@ -11,7 +11,7 @@ public:
         Op op = Op::close;  // or delegreturn, or free_stateid
         FileHandle file;
         Stateid id;
-        Credentials credentials;
+        Caller caller;
         uint64_t epoch = 0;  // state from an earlier client id is gone already
     };
 

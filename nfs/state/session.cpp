@@ -13,15 +13,6 @@ constexpr base::Duration kMountPatience = 30s;
 constexpr base::Time kNever = base::Time::max();
 constexpr size_t kCallOverhead = 1024;  // what a call weighs on its link, apart from data
 
-base::Task<> wait_until(base::Condition& condition, base::Time deadline) {
-    if (deadline == kNever) {
-        co_await condition.wait();
-    } else {
-        const base::Duration left = deadline - base::now();
-        co_await condition.wait_for(left);
-    }
-}
-
 size_t weight_of(const Compound& compound) {
     return kCallOverhead + compound.read_count() + compound.write_count();
 }
@@ -30,7 +21,7 @@ size_t weight_of(const Compound& compound) {
 
 struct Session::Request {
     Compound& compound;
-    const xprt::AuthSys& auth;
+    const Caller& caller;
     Purpose purpose;
     CallStats& stats;
     base::Time deadline;
@@ -55,18 +46,18 @@ base::Time Session::deadline() const {
     return base::now() + config_.timeo * (config_.retrans + 1);
 }
 
-base::Task<Answer> Session::call(Compound& compound, const xprt::AuthSys& auth, Purpose purpose) {
+base::Task<Answer> Session::call(Compound& compound, const Caller& caller, Purpose purpose) {
     const base::Time started = base::now();
-    CallStats& stats = stats_.calls[compound.name()];
-    Request request{compound, auth, purpose, stats, purpose == Purpose::recovery ? kNever : deadline()};
+    CallStats& stats = monitor_.calls[compound.name()];
+    Request request{compound, caller, purpose, stats, purpose == Purpose::recovery ? kNever : deadline()};
     Answer response = co_await send(request);
     if (!response && response.error().code == kStateUnusable) co_return response;
 
-    account(stats, compound, auth, response, started);
+    account(stats, compound, caller, response, started);
     co_return response;
 }
 
-void Session::account(CallStats& stats, const Compound& compound, const xprt::AuthSys& auth,
+void Session::account(CallStats& stats, const Compound& compound, const Caller& caller,
                       const Answer& response, base::Time started) {
     const base::Duration total = base::now() - started;
     ++stats.calls;
@@ -75,7 +66,7 @@ void Session::account(CallStats& stats, const Compound& compound, const xprt::Au
     if (response) stats.queued += response->sent - started;
     if (!response || response->status != Status::ok) ++stats.errors;
     if (base::log::enabled(base::log::Level::debug)) {
-        base::log::debug("{} by uid {}: {} in {} us", compound.name(), auth.uid,
+        base::log::debug("{} by uid {} for request {}: {} in {} us", compound.name(), caller.identity.uid(), caller.tag,
                          response ? name_of(response->status) : base::describe(response.error()),
                          total / 1us);
     }
@@ -107,6 +98,11 @@ bool Session::ready_for(const Request& request) const {
     return has_session() && (channel_->recovered || request.purpose == Purpose::recovery);
 }
 
+// A server that answers, but only to say that it serves this machine nothing, is not one to wait for.
+bool Session::rejected(const Request& request) const {
+    return rejection_ && request.purpose == Purpose::normal && !links_.any_usable();
+}
+
 // A request that has not queued does not overtake those that have.
 bool Session::take_slot(Request& request, bool queued) {
     base::Condition& slot_free = slot_free_[request.bulk() ? 1 : 0];
@@ -125,11 +121,12 @@ base::Task<base::Result<>> Session::await_slot(Request& request) {
     while (!aborted_) {
         if (request.purpose == Purpose::recovery && !has_session()) co_return base::fail(kInDoubt);
         if (take_slot(request, queued)) co_return base::Result<>{};
+        if (rejected(request)) co_return tl::unexpected(*rejection_);
         const bool ready = ready_for(request);
         if (request.overdue()) co_return request.time_out(config_.recovery);
-        if (ready && !std::exchange(queued, true)) ++stats_.counters.slot_waits;
+        if (ready && !std::exchange(queued, true)) ++monitor_.counters.slot_waits;
         base::Condition& condition = ready ? slot_free : changed_;
-        co_await wait_until(condition, request.deadline);
+        co_await monitor_.wait(condition, request.caller, ready ? Reason::slot : Reason::recovery, request.deadline);
     }
     co_return base::fail(EIO, "the mount has ended");
 }
@@ -160,36 +157,40 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
         Link* link = std::exchange(request.preferred, nullptr);
         if (link == nullptr || !link->usable()) link = links_.pick(weight_of(compound));
         if (link == nullptr) {
-            co_await wait_until(changed_, request.deadline);
+            if (rejected(request)) co_return tl::unexpected(*rejection_);
+            co_await monitor_.wait(changed_, request.caller, Reason::connection, request.deadline);
             continue;
         }
         // A replay goes out as it is, since the server may hold its answer.
         for (const Compound::Use& use : compound.uses()) {
             if (!use.satisfied() && !request.in_doubt) co_return base::fail(kStateUnusable);
         }
+        if (!compound.fits_epoch(epoch_) && !request.in_doubt) co_return base::fail(kOtherEpoch);
         const SequenceArguments sequence{channel.id, slots.sequence(request.slot), request.slot,
                                          slots.highest_busy(), compound.cache_this()};
         compound.set_minor_version(minor_version_);
         compound.set_sequence(sequence, client_id_.value_or(0));
         const uint64_t epoch = epoch_;
         const bool replay = std::exchange(request.in_doubt, true);
-        Answer response = co_await transmit(*link, compound, request.auth, request.stats);
+        Answer response = co_await transmit(*link, compound, request.caller, request.stats);
         if (!response) {
             if (response.error().code == ENOMEM)
                 base::log::warning("{}; trying again", response.error().message);
             if (response.error().code == ECONNRESET || response.error().code == ENOMEM) {
                 // Whatever made the call fail may do so again.
-                if (replay) co_await base::sleep(backoff.next());
+                if (replay) co_await monitor_.sleep(backoff.next(), request.caller, Reason::connection);
                 continue;
             }
+            // RPC turns credentials away before anything is executed, so the slot is as it was.
+            if (response.error().code == EACCES) request.in_doubt = replay;
             if (!aborted_)
                 base::log::error("{} failed: {}", compound.name(), base::describe(response.error()));
             co_return base::fail(response.error().code == EACCES ? EACCES : EIO, response.error().message);
         }
         response->epoch = epoch;
 
-        if (response->done(Op::sequence)) {
-            const SequenceResult& result = response->sequence;
+        if (response->sequence) {
+            const SequenceResult& result = *response->sequence;
             if (result.session != channel.id || result.slot != request.slot ||
                 result.sequence != sequence.sequence) {
                 co_return base::fail(EIO, "the server's reply belongs to another call");
@@ -211,13 +212,13 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
             case Status::seq_false_retry:
             case Status::retry_uncached_rep:
                 // The server has used this sequence id and kept no answer.
-                if (!response->done(Op::sequence)) slots.advance(request.slot);
+                if (!response->sequence) slots.advance(request.slot);
                 request.in_doubt = false;
                 request.unanswered = replay && !compound.repeatable();
                 if (request.unanswered) co_return base::fail(kInDoubt);
                 ++refusals;
                 break;
-            case Status::delay: co_await base::sleep(backoff.next()); break;
+            case Status::delay: co_await monitor_.sleep(backoff.next(), request.caller, Reason::delay); break;
             case Status::conn_not_bound_to_session:
                 request.in_doubt = replay;
                 link->bound = false;
@@ -240,11 +241,11 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
     co_return base::fail(EIO, "the server keeps refusing the call");
 }
 
-base::Task<Answer> Session::transmit(Link& link, const Compound& compound, const xprt::AuthSys& auth,
+base::Task<Answer> Session::transmit(Link& link, const Compound& compound, const Caller& caller,
                                      CallStats& stats) {
     const std::shared_ptr<xprt::Connection> connection = link.connection;
     if (!connection) co_return base::fail(ECONNRESET, link.last_error);
-    xprt::Call call = compound.as_call(auth, limits_.max_response_cached);
+    xprt::Call call = compound.as_call(caller.identity.auth(), limits_.max_response_cached);
     call.max_results = std::min(call.max_results, pool_.largest() - 8192);
     const size_t weight = weight_of(compound);
     Link::Outstanding outstanding;
@@ -255,6 +256,7 @@ base::Task<Answer> Session::transmit(Link& link, const Compound& compound, const
     ++stats.transmissions;
     stats.bytes_sent += call.head.size() + call.payload.size() + call.tail.size();
 
+    const Monitor::Waiting waiting(monitor_, caller, Reason::server);
     const base::Result<xprt::Reply> reply = co_await connection->call(call);
 
     link.outstanding.erase(link.outstanding.iterator_to(outstanding));
@@ -273,7 +275,7 @@ base::Task<Answer> Session::transmit(Link& link, const Compound& compound, const
 // or a replay, and either way the id is spent afterwards.
 base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slot) {
     Compound compound("SEQUENCE");
-    Request request{compound, *machine_, Purpose::recovery, stats_.calls[compound.name()], kNever};
+    Request request{compound, machine_, Purpose::recovery, monitor_.calls[compound.name()], kNever};
     request.channel = channel;
     request.slot = slot;
     request.in_doubt = true;
@@ -285,10 +287,10 @@ base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slo
 // Renews the lease, and keeps the server from closing the link's connection as idle.
 base::Task<> Session::renew(Link& link) {
     Compound compound("SEQUENCE");
-    Request request{compound, *machine_, Purpose::recovery, stats_.calls[compound.name()], kNever, &link};
+    Request request{compound, machine_, Purpose::recovery, monitor_.calls[compound.name()], kNever, &link};
     const base::Time started = base::now();
     const Answer response = co_await send(request);
-    account(request.stats, compound, *machine_, response, started);
+    account(request.stats, compound, machine_, response, started);
 }
 
 void Session::note_flags(uint32_t flags, Link& link) {

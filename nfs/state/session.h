@@ -3,15 +3,15 @@
 #include "nfs/proto/callback.h"
 #include "nfs/proto/response.h"
 #include "nfs/state/links.h"
+#include "nfs/state/monitor.h"
 #include "nfs/state/slot_table.h"
 
 namespace nfs {
 
-using Credentials = std::shared_ptr<const xprt::AuthSys>;
-
 // Error codes that Session::call gives a meaning of its own. They never reach an application.
 constexpr int kInDoubt = EINPROGRESS;     // the server lost the session, and may have executed the call
 constexpr int kStateUnusable = ENOTCONN;  // a stateid that the call uses is missing or lost; nothing was sent
+constexpr int kOtherEpoch = ENETRESET;  // the call was only for an earlier client id, and is not sent
 
 class SessionObserver : public CallbackTarget {
 public:
@@ -30,7 +30,7 @@ class Session {
 public:
     enum class Purpose { normal, recovery };
 
-    Session(const Config& config, xprt::Pool& pool, Stats& stats, SessionObserver& observer);
+    Session(const Config& config, xprt::Pool& pool, Monitor& monitor, SessionObserver& observer);
 
     // Makes one attempt to set up the session. From then on it is kept up until stop().
     base::Task<base::Result<>> start();
@@ -39,9 +39,9 @@ public:
     // Fails every call, now and later.
     void abort();
 
-    // Fails with kInDoubt, kStateUnusable, a soft time-out, or EIO. A call for recovery fails as soon as
+    // Fails with one of those codes, a soft time-out, EACCES if the server rejects the client or the caller, or EIO. A call for recovery fails as soon as
     // the session does. The status of an operation after SEQUENCE is the caller's business.
-    base::Task<Answer> call(Compound& compound, const xprt::AuthSys& auth, Purpose purpose = Purpose::normal);
+    base::Task<Answer> call(Compound& compound, const Caller& caller, Purpose purpose = Purpose::normal);
 
     // Until this is called, calls give up after a while even on a hard mount.
     void set_mounted(std::chrono::seconds lease);
@@ -51,7 +51,7 @@ public:
     [[nodiscard]] uint64_t epoch() const { return epoch_; }
     [[nodiscard]] uint32_t minor_version() const { return minor_version_; }
     [[nodiscard]] const ChannelAttributes& limits() const { return limits_; }
-    [[nodiscard]] const Credentials& machine() const { return machine_; }
+    [[nodiscard]] const Caller& machine() const { return machine_; }
     [[nodiscard]] bool aborted() const { return aborted_; }
     [[nodiscard]] Status check_session(const SessionId& id) const;
     void report(Report& report) const;
@@ -70,17 +70,18 @@ private:
     base::Task<Answer> send(Request& request);
     base::Task<base::Result<>> await_slot(Request& request);
     base::Task<Answer> send_in_slot(Request& request);
-    base::Task<Answer> transmit(Link& link, const Compound& compound, const xprt::AuthSys& auth,
+    base::Task<Answer> transmit(Link& link, const Compound& compound, const Caller& caller,
                                 CallStats& stats);
     base::Task<> retire_slot(std::shared_ptr<Channel> channel, uint32_t slot);
     base::Task<> renew(Link& link);
     [[nodiscard]] bool take_slot(Request& request, bool queued);
-    static void account(CallStats& stats, const Compound& compound, const xprt::AuthSys& auth,
+    static void account(CallStats& stats, const Compound& compound, const Caller& caller,
                         const Answer& response, base::Time started);
     void release_slot(Channel& channel, uint32_t slot);
     void note_flags(uint32_t flags, Link& link);
     void wake_all();
     [[nodiscard]] bool ready_for(const Request& request) const;
+    [[nodiscard]] bool rejected(const Request& request) const;
     [[nodiscard]] base::Time deadline() const;
 
     // session_setup.cpp: the client id, the session and the links' part in it
@@ -89,7 +90,8 @@ private:
     base::Task<base::Result<>> join(Link& link);
     base::Task<base::Result<>> bind(Link& link);
     base::Task<base::Result<>> establish(Link& link);
-    base::Task<Answer> exchange_id(Link& link);
+    base::Task<base::Result<ExchangeIdResult>> exchange_id(Link& link);
+    base::Task<base::Result<SessionResult>> create_session(Link& link, const ChannelAttributes& wanted);
     base::Task<Answer> call_alone(Link& link, Compound& compound);
     base::Task<> recover(std::shared_ptr<Channel> channel);
     void admit(Link& link);
@@ -99,10 +101,10 @@ private:
 
     const Config& config_;
     xprt::Pool& pool_;
-    Stats& stats_;
+    Monitor& monitor_;
     SessionObserver& observer_;
     Links links_;
-    Credentials machine_;
+    Caller machine_;
 
     std::string owner_;  // unique to this mount
     Verifier verifier_{};
@@ -118,6 +120,7 @@ private:
     base::Time renewed_;  // when the latest answered SEQUENCE was sent
     base::Time established_;
     base::Time rebound_;
+    std::optional<base::Error> rejection_;  // why the server lets no link join, until one does
     bool callbacks_down_ = false;
     bool establishing_ = false;
     bool reachable_ = true;

@@ -4,6 +4,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "base/backoff.h"
 #include "base/log.h"
 #include "nfs/state/session.h"
 
@@ -20,16 +21,16 @@ constexpr base::Duration kHandshakePatience = 10s;
 
 }  // namespace
 
-Session::Session(const Config& config, xprt::Pool& pool, Stats& stats, SessionObserver& observer)
+Session::Session(const Config& config, xprt::Pool& pool, Monitor& monitor, SessionObserver& observer)
     : config_(config),
       pool_(pool),
-      stats_(stats),
+      monitor_(monitor),
       observer_(observer),
       links_(config, pool,
              [&observer](uint32_t procedure, xprt::Decoder& arguments, xprt::Encoder& results) {
                  return procedure == kCompoundProcedure && serve_callback(arguments, results, observer);
              }),
-      machine_(std::make_shared<xprt::AuthSys>(xprt::AuthSys{geteuid(), getegid(), {}})),
+      machine_{Identity({geteuid(), getegid(), {}})},
       minor_version_(config.minor_version.value_or(2)) {
     std::array<char, HOST_NAME_MAX + 1> host{};
     gethostname(host.data(), host.size() - 1);
@@ -94,7 +95,8 @@ void Session::abort() {
 
 // The life of one link.
 base::Task<> Session::maintain(Link& link) {
-    base::Duration pause = 0ms;
+    const base::Backoff at_first(2ms, 250ms);
+    base::Backoff backoff = at_first;
     while (!stopping_) {
         if (!link.connected()) {
             co_await links_.reconnect(link);
@@ -107,14 +109,21 @@ base::Task<> Session::maintain(Link& link) {
             co_await watch(link);
         } else {
             link.disconnect(base::describe(joined.error()));
+            if (joined.error().code == EACCES) {
+                rejection_ = joined.error();
+                wake_all();
+            }
         }
         if (stopping_) break;
         if (!link.connected()) note_reachability(link.last_error);
         // A link that fails at once, again and again, is retried more slowly.
-        if (base::now() - began > 1s) pause = 0ms;
-        if (link.refused) pause = 5s;
-        if (pause > 0ms) co_await link.changed.wait_for(pause);
-        pause = std::clamp<base::Duration>(pause * 2, 2ms, 250ms);
+        if (link.refused) {
+            co_await link.changed.wait_for(5s);
+        } else if (base::now() - began < 1s) {
+            co_await link.changed.wait_for(backoff.next());
+        } else {
+            backoff = at_first;
+        }
     }
 }
 
@@ -165,16 +174,16 @@ base::Task<base::Result<>> Session::bind(Link& link) {
     const std::shared_ptr<Channel> channel = channel_;
     bool same_server = true;
     if (!link.trusted) {  // session trunking: RFC 8881, section 2.10.5
-        const Answer identity = co_await exchange_id(link);
+        const base::Result<ExchangeIdResult> identity = co_await exchange_id(link);
         if (!identity) co_return base::fail(identity);
-        same_server = identity->handshake->server == server_ && identity->handshake->client_id == client_id_;
+        same_server = identity->server == server_ && identity->client_id == client_id_;
     }
     if (same_server) {
         Compound compound("BIND_CONN_TO_SESSION", Compound::Kind::alone);
-        compound.bind_conn_to_session(channel->id);
+        const auto bound = compound.bind_conn_to_session(channel->id);
         const Answer response = co_await call_alone(link, compound);
         if (response) {
-            channel->backchannel |= response->handshake->backchannel;
+            channel->backchannel |= response[bound]->backchannel;
             if (!channel->dead) admit(link);
             co_return base::Result<>{};
         }
@@ -189,10 +198,36 @@ base::Task<base::Result<>> Session::bind(Link& link) {
     co_return base::fail(EXDEV, why);
 }
 
-base::Task<Answer> Session::exchange_id(Link& link) {
+base::Task<base::Result<ExchangeIdResult>> Session::exchange_id(Link& link) {
     Compound compound("EXCHANGE_ID", Compound::Kind::alone);
-    compound.exchange_id(verifier_, owner_);
-    co_return co_await call_alone(link, compound);
+    const auto exchanged = compound.exchange_id(verifier_, owner_);
+    const Answer response = co_await call_alone(link, compound);
+    if (!response) co_return base::fail(response);
+    co_return *response[exchanged];
+}
+
+// The present client id is tried first, since its state lives on if only the session was lost.
+base::Task<base::Result<SessionResult>> Session::create_session(Link& link, const ChannelAttributes& wanted) {
+    for (bool again = false;; again = true) {
+        if (!client_id_) {
+            const base::Result<ExchangeIdResult> exchanged = co_await exchange_id(link);
+            if (!exchanged) co_return base::fail(exchanged);
+            client_id_ = exchanged->client_id;
+            create_sequence_ = exchanged->sequence;
+            server_ = exchanged->server;
+            if (epoch_++ > 0) ++monitor_.counters.state_recoveries;
+        }
+        Compound compound("CREATE_SESSION", Compound::Kind::alone);
+        const auto created = compound.create_session(*client_id_, create_sequence_, wanted, kBackchannel);
+        const Answer response = co_await call_alone(link, compound);
+        if (response) {
+            ++create_sequence_;
+            established_ = renewed_ = response->sent;
+            co_return *response[created];
+        }
+        if (response.error().status != 0) client_id_.reset();
+        if (client_id_ || again) co_return base::fail(response);
+    }
 }
 
 base::Task<base::Result<>> Session::establish(Link& link) {
@@ -200,34 +235,17 @@ base::Task<base::Result<>> Session::establish(Link& link) {
     const ChannelAttributes wanted{
         0, max_message, max_message, kMaxResponseCached, kMaxOperations, SlotTable::kMaxSlots};
     establishing_ = true;
-    Answer response;
     if (channel_ && client_id_) {
         Compound compound("DESTROY_SESSION", Compound::Kind::alone);
         compound.destroy_session(channel_->id);
-        response = co_await call_alone(link, compound);  // it is usually gone already
+        static_cast<void>(co_await call_alone(link, compound));  // it is usually gone already
     }
-    // The client id is tried first, since its state lives on if only the session was lost.
-    for (int round = 0; round < 2; ++round) {
-        if (!client_id_) {
-            response = co_await exchange_id(link);
-            if (!response) break;
-            client_id_ = response->handshake->client_id;
-            create_sequence_ = response->handshake->sequence;
-            server_ = response->handshake->server;
-            if (epoch_++ > 0) ++stats_.counters.state_recoveries;
-        }
-        Compound compound("CREATE_SESSION", Compound::Kind::alone);
-        compound.create_session(*client_id_, create_sequence_, wanted, kBackchannel);
-        response = co_await call_alone(link, compound);
-        if (response || response.error().status == 0) break;
-        client_id_.reset();
-    }
+    const base::Result<SessionResult> created = co_await create_session(link, wanted);
     establishing_ = false;
     changed_.notify_all();
-    if (!response) co_return base::fail(response);
+    if (!created) co_return base::fail(created);
 
-    ++create_sequence_;
-    const Handshake& result = *response->handshake;
+    const SessionResult& result = *created;
     if (result.fore.max_operations < kMinOperations) {
         co_return base::fail(EPROTONOSUPPORT,
                              fmt::format("{} allows {} operations in a COMPOUND, and {} are needed",
@@ -240,7 +258,6 @@ base::Task<base::Result<>> Session::establish(Link& link) {
     limits_.max_operations = std::min(limits_.max_operations, wanted.max_operations);
     channel_ = std::make_shared<Channel>(
         Channel{result.session, SlotTable(limits_.max_requests), result.backchannel});
-    established_ = renewed_ = response->sent;
     callbacks_down_ = false;
     admit(link);
     tasks_.spawn(recover(channel_));
@@ -264,12 +281,12 @@ base::Task<Answer> Session::call_alone(Link& link, Compound& compound) {
     base::Timer timer;
     timer.start(kHandshakePatience,
                 [&link] { link.disconnect("the server accepts connections but does not answer"); });
-    CallStats& stats = stats_.calls[compound.name()];
+    CallStats& stats = monitor_.calls[compound.name()];
     compound.set_minor_version(minor_version_);
     while (true) {
         const base::Time started = base::now();
-        Answer response = co_await transmit(link, compound, *machine_, stats);
-        account(stats, compound, *machine_, response, started);
+        Answer response = co_await transmit(link, compound, machine_, stats);
+        account(stats, compound, machine_, response, started);
         if (!response && base::now() >= deadline) {
             co_return base::fail(ETIMEDOUT,
                                  fmt::format("{} accepts connections but does not answer: check that "
@@ -284,6 +301,7 @@ base::Task<Answer> Session::call_alone(Link& link, Compound& compound) {
 
 void Session::admit(Link& link) {
     link.bound = true;
+    rejection_.reset();
     links_.prove(link);
     note_reachability("");
     wake_all();

@@ -32,25 +32,25 @@ Compound alone() {
 
 TEST(Response, EveryTruncationIsRefused) {
     Compound compound = alone();
-    compound.readdir(0, {}, 4096, {});
+    const auto listing = compound.readdir(0, {}, 4096, {});
     const xprt::Encoder results = listing_of("name", 7);
     const Answer whole = decode(compound, results);
     ASSERT_TRUE(whole);
-    ASSERT_EQ(whole->entries.size(), 1U);
-    EXPECT_EQ(whole->entries[0].name, "name");
-    EXPECT_EQ(whole->entries[0].cookie, 7U);
+    ASSERT_EQ(whole[listing]->entries.size(), 1U);
+    EXPECT_EQ(whole[listing]->entries[0].name, "name");
+    EXPECT_EQ(whole[listing]->entries[0].cookie, 7U);
     for (size_t size = 0; size < results.size(); ++size)
         EXPECT_FALSE(decode(compound, results, size)) << size;
 }
 
 TEST(Response, NamesThatWouldEscapeTheDirectoryAreRefused) {
     Compound compound = alone();
-    compound.readdir(0, {}, 4096, {});
+    const auto listing = compound.readdir(0, {}, 4096, {});
     EXPECT_FALSE(decode(compound, listing_of("a/b", 7)));
     EXPECT_FALSE(decode(compound, listing_of(std::string_view("a\0b", 3), 7)));
     EXPECT_FALSE(decode(compound, listing_of("", 7)));
     EXPECT_FALSE(decode(compound, listing_of("reserved cookie", 2)));
-    EXPECT_TRUE(decode(compound, listing_of("..", 7))->entries.empty());
+    EXPECT_TRUE(decode(compound, listing_of("..", 7))[listing]->entries.empty());
 }
 
 TEST(Response, CountsBeyondWhatWasAskedAreRefused) {
@@ -83,25 +83,43 @@ TEST(Response, SuccessMustCoverEveryOperation) {
 
 TEST(Response, OwnersAreNumbersOrNames) {
     Compound compound = alone();
-    compound.getattr({Attr::owner, Attr::owner_group});
+    const auto owners = compound.getattr({Attr::owner, Attr::owner_group});
     xprt::Encoder results = reply_to(Op::getattr);
     Bitmap{Attr::owner, Attr::owner_group}.encode(results);
     results(24U, "1000", "lab@example");
     const Answer response = decode(compound, results);
     ASSERT_TRUE(response);
-    EXPECT_EQ(response->attributes[0].stat.uid, 1000U);
-    EXPECT_EQ(response->attributes[0].stat.gid, kNobody);
-    EXPECT_EQ(response->attributes[0].group_name, "lab@example");
+    EXPECT_EQ(response[owners]->stat.uid, 1000U);
+    EXPECT_EQ(response[owners]->stat.gid, kNobody);
+    EXPECT_EQ(response[owners]->group_name, "lab@example");
+}
+
+TEST(Response, EachResultBelongsToTheOperationThatAskedForIt) {
+    Compound compound = alone();
+    const auto first = compound.getfh();
+    const auto second = compound.putrootfh().getfh();
+    const auto failed = compound.getfh();
+    xprt::Encoder results;
+    results(Status::stale, "", 4U, Op::getfh, Status::ok, "one", Op::putrootfh, Status::ok);
+    results(Op::getfh, Status::ok, "two", Op::getfh, Status::stale);
+    const Answer response = decode(compound, results);
+    ASSERT_TRUE(response);
+    EXPECT_EQ(*response[first], "one");
+    EXPECT_EQ(*response[second], "two");
+    EXPECT_EQ(response[failed], nullptr);
+    EXPECT_EQ(response[Asked<FileHandle>()], nullptr);
 }
 
 TEST(Compound, WhatCannotBeCachedIsSafeToRepeat) {
     Compound remove("REMOVE");
-    remove.putfh("h").remove("name").getattr(kVolatileAttrs);
+    remove.putfh("h").remove("name");
+    remove.getattr(kVolatileAttrs);
     EXPECT_TRUE(remove.cache_this());
     EXPECT_FALSE(remove.repeatable());
 
     Compound small_file("OPEN");
-    small_file.putfh("h").open({}).read(nullptr, 0, 8192);
+    small_file.putfh("h").open({});
+    small_file.read(nullptr, 0, 8192);
     EXPECT_FALSE(small_file.cache_this());
     EXPECT_TRUE(small_file.repeatable());
 }

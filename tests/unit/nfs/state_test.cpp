@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "nfs/fs/permissions.h"
+#include "nfs/ops/posix_acl.h"
 #include "nfs/state/held_state.h"
 
 namespace nfs {
@@ -57,9 +57,10 @@ TEST(Groups, ThoseThatMatterAreAmongTheSixteenSent) {
     xprt::AuthSys auth{1, 1, std::vector<uint32_t>(40)};
     std::iota(auth.groups.begin(), auth.groups.end(), 100);
     const std::array<uint32_t, 2> wanted{139, 7};
-    const Credentials fitted = prefer_groups(std::make_shared<xprt::AuthSys>(auth), wanted);
-    EXPECT_EQ(fitted->groups.front(), 139U);
-    EXPECT_TRUE(std::ranges::is_permutation(fitted->groups, auth.groups));  // 7 was not made up
+    Identity fitted(auth);
+    fitted.prefer_groups(wanted);
+    EXPECT_EQ(fitted.auth().groups.front(), 139U);
+    EXPECT_TRUE(std::ranges::is_permutation(fitted.auth().groups, auth.groups));  // 7 was not made up
 }
 
 int bits_of(const std::string& acl, uint16_t tag, uint32_t id = ACL_UNDEFINED_ID) {

@@ -1,0 +1,120 @@
+// The names that the kernel holds.
+
+#include "fuse/kernel/caches.h"
+
+namespace fuse {
+
+namespace {
+
+constexpr size_t kMaxAbsent = 65536;
+// A path walk may have used a name this long before the request that it leads to arrives.
+constexpr std::chrono::seconds kWalkTime{1};
+
+}  // namespace
+
+void Caches::place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until) {
+    dentry.parent = parent.id;
+    dentry.text = text;
+    dentry.until = std::max(dentry.until, until);
+    if (!dentry.is_linked()) parent.children.push_back(dentry);
+}
+
+void Caches::withdraw(Dentry& dentry) {
+    const base::Time now = base::now();
+    if (dentry.is_linked() && dentry.until + kWalkTime > now)
+        notifier_.expire_name(dentry.parent, dentry.text, dentry.is_directory);
+    dentry.unlink();
+    dentry.until = std::min(dentry.until, now);
+}
+
+bool Caches::may_name(const Inode& inode, const Inode& parent, std::string_view text) {
+    const Dentry& name = inode.name;
+    return inode.is_directory || name.parent == 0 || (name.parent == parent.id && name.text == text) ||
+           name.until + kWalkTime < base::now();
+}
+
+bool Caches::may_name(const nfs::Node& node, const nfs::Node& directory, std::string_view text) const {
+    const Inode* inode = find(node);
+    const Inode* parent = find(directory);
+    return inode == nullptr || parent == nullptr || may_name(*inode, *parent, text);
+}
+
+fuse_entry_param Caches::lend(const nfs::Node& directory, std::string_view text, const nfs::Entry& entry,
+                              const nfs::Description& description) {
+    Inode& parent = *find(directory);
+    const base::Time now = base::now();
+    base::Duration time = lend_names_ ? entry.valid_for : base::Duration{};
+    fuse_entry_param lent{};
+    if (entry.node) {
+        Inode* known = find(*entry.node);
+        Inode& inode = known != nullptr ? *known : add(entry.node, ++last_id_);
+        inode.is_directory = inode.name.is_directory = description.stat.type == nfs::FileType::directory;
+        ++inode.lookups;
+        const bool named = may_name(inode, parent, text);
+        if (!named || withheld_.contains(entry.node.get())) time = {};
+        if (named) {
+            const bool was_lent =
+                inode.name.is_linked() && inode.name.parent == parent.id && inode.name.text == text;
+            if (!was_lent) withdraw(inode.name);
+            place(inode.name, parent, text, now + time);
+            if (!was_lent && time.count() == 0) inode.name.unlink();  // there is nothing to withdraw
+        }
+        lent.ino = inode.id;
+        lent.attr = lend_attributes(*entry.node, description);
+        lent.attr_timeout = seconds(description.valid_for);
+    } else if (time.count() > 0) {
+        for (; !absent_.empty() && (absent_.size() >= kMaxAbsent || absent_.front().until + kWalkTime < now);
+             absent_.pop_front())
+            withdraw(absent_.front());
+        place(absent_.emplace_back(), parent, text, now + time);
+    }
+    lent.entry_timeout = seconds(time);
+    return lent;
+}
+
+Caches::KnownName Caches::name_of(const nfs::Node& node) const {
+    const Inode* inode = find(node);
+    const auto parent = inodes_.find(inode != nullptr ? inode->name.parent : 0);
+    return parent == inodes_.end() ? KnownName{} : KnownName{parent->second.node, inode->name.text};
+}
+
+// If the inode still has a name, the entry that moves is another link, which has no time.
+void Caches::note_renamed(const nfs::Node& node, const nfs::Node& directory, std::string_view text) {
+    Inode* inode = find(node);
+    Inode* parent = find(directory);
+    if (inode != nullptr && parent != nullptr && inode->name.parent == 0)
+        place(inode->name, *parent, text, base::now());
+}
+
+void Caches::expire_name(const nfs::Node& directory, std::string_view text, const nfs::Node* node) {
+    const Inode* inode = node != nullptr ? find(*node) : nullptr;
+    if (const Inode* parent = find(directory))
+        notifier_.expire_name(parent->id, text, inode != nullptr && inode->is_directory);
+}
+
+void Caches::withhold_name(const nfs::Node& node) {
+    withheld_.insert(&node);
+    if (Inode* inode = find(node)) withdraw(inode->name);
+}
+
+void Caches::stop_withholding(const nfs::Node& node) {
+    withheld_.erase(withheld_.find(&node));
+}
+
+void Caches::name_changed(const nfs::Node& directory, std::string_view text, const nfs::Node* before,
+                          nfs::Origin origin) {
+    if (!is_kernels(origin)) return expire_name(directory, text, before);
+    Inode* inode = before != nullptr ? find(*before) : nullptr;
+    const Inode* parent = find(directory);
+    if (inode == nullptr || parent == nullptr || inode->name.parent != parent->id || inode->name.text != text)
+        return;
+    inode->name.parent = 0;
+    inode->name.unlink();
+}
+
+void Caches::names_changed(const nfs::Node& directory) {
+    Inode* parent = find(directory);
+    while (parent != nullptr && !parent->children.empty()) withdraw(parent->children.front());
+}
+
+}  // namespace fuse

@@ -1,0 +1,119 @@
+// The kernel's inodes and their attributes.
+
+#include "fuse/kernel/caches.h"
+
+#include <sys/sysmacros.h>
+
+namespace fuse {
+
+namespace {
+
+timespec to_timespec(nfs::Timestamp time) {
+    return {time.seconds, time.nanoseconds};
+}
+
+}  // namespace
+
+mode_t type_bits(nfs::FileType type) {
+    static constexpr std::array<mode_t, 8> kBits{0,       S_IFREG, S_IFDIR,  S_IFBLK,
+                                                 S_IFCHR, S_IFLNK, S_IFSOCK, S_IFIFO};
+    return kBits[static_cast<size_t>(type)];
+}
+
+Caches::Caches(nfs::Volume& volume, Notifier& notifier, bool lend_names)
+    : volume_(volume), notifier_(notifier), lend_names_(lend_names) {
+    volume.observe(*this);
+}
+
+Caches::Inode* Caches::find(const nfs::Node& node) const {
+    const auto found = by_node_.find(&node);
+    return found == by_node_.end() ? nullptr : found->second;
+}
+
+Caches::Inode& Caches::add(const nfs::NodeRef& node, fuse_ino_t id) {
+    Inode& inode = inodes_[id];
+    inode.node = node;
+    inode.id = id;
+    by_node_.emplace(node.get(), &inode);
+    volume_.pin(*node);
+    return inode;
+}
+
+void Caches::lend_root() {
+    add(volume_.root(), FUSE_ROOT_ID).is_directory = true;
+}
+
+void Caches::forget(fuse_ino_t id, uint64_t lookups) {
+    const auto found = inodes_.find(id);
+    if (found == inodes_.end() || id == FUSE_ROOT_ID) return;
+    Inode& inode = found->second;
+    inode.lookups -= std::min(lookups, inode.lookups);
+    if (inode.lookups > 0) return;
+    by_node_.erase(inode.node.get());
+    volume_.unpin(*inode.node);
+    inodes_.erase(found);
+    if (inodes_.bucket_count() <= 4096 + 8 * inodes_.size()) return;
+    inodes_.rehash(0);
+    by_node_.rehash(0);
+}
+
+void Caches::forget_all() {
+    by_node_.clear();
+    for (const auto& [id, inode] : inodes_) volume_.unpin(*inode.node);
+    inodes_.clear();
+}
+
+base::Task<nfs::Description> Caches::describe(const nfs::Node& node, Notifier::Ticket dropped) {
+    const nfs::Description description = volume_.describe(node);
+    const Inode* inode = find(node);
+    if (inode == nullptr || inode->is_directory || inode->dropping <= dropped) co_return description;
+    co_await notifier_.await_pages(inode->dropping);
+    // The kernel ignores attributes that were asked for before pages were dropped. It asks again, but a file
+    // that keeps growing could stay short for ever.
+    const uint64_t size = std::min(description.stat.size, volume_.describe(node).stat.size);
+    inode = find(node);
+    if (inode != nullptr && size > inode->size) notifier_.store(inode->id, size, {});
+    co_return description;
+}
+
+struct stat Caches::lend_attributes(const nfs::Node& node, const nfs::Description& description) {
+    const nfs::Stat& from = description.stat;
+    if (Inode* inode = find(node)) {
+        inode->size = from.size;
+        inode->change = from.change;
+        inode->attributes_until = std::max(inode->attributes_until, base::now() + description.valid_for);
+    }
+    struct stat to {};
+    to.st_ino = description.inode_number;
+    to.st_mode = type_bits(from.type) | from.mode;
+    to.st_nlink = from.links;
+    to.st_uid = from.uid;
+    to.st_gid = from.gid;
+    to.st_rdev = makedev(from.device_major, from.device_minor);
+    to.st_size = static_cast<off_t>(from.size);
+    to.st_blksize =
+        from.type == nfs::FileType::directory ? 32768 : std::max(volume_.abilities().wsize, 4096U);
+    to.st_blocks = static_cast<blkcnt_t>(from.space_used / 512 + (from.space_used % 512 != 0 ? 1 : 0));
+    to.st_atim = to_timespec(from.atime);
+    to.st_mtim = to_timespec(from.mtime);
+    to.st_ctim = to_timespec(from.ctime);
+    return to;
+}
+
+void Caches::drop_attributes(Inode& inode) {
+    constexpr std::chrono::seconds kSlack{1};  // the kernel's time starts when it takes the reply
+    const base::Time until = std::exchange(inode.attributes_until, {});
+    if (until != base::Time{} && until + kSlack > base::now()) notifier_.drop_attributes(inode.id);
+}
+
+// Another client's change can wait for the attributes to lapse, or for an open. This client's cannot.
+void Caches::attributes_changed(const nfs::Node& node, nfs::Origin origin) {
+    Inode* inode = origin.own && !is_kernels(origin) ? find(node) : nullptr;
+    if (inode != nullptr) drop_attributes(*inode);
+}
+
+void Caches::distrust(const nfs::Node& node) {
+    data_changed(node, 0, nfs::kToEndOfFile, {.own = true});
+}
+
+}  // namespace fuse

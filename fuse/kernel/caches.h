@@ -1,0 +1,135 @@
+#pragma once
+
+#include <deque>
+#include <unordered_set>
+
+#include "base/list.h"
+#include "fuse/kernel/notifier.h"
+#include "nfs/volume.h"
+
+namespace fuse {
+
+[[nodiscard]] mode_t type_bits(nfs::FileType type);
+
+// Knows what the kernel holds of inodes, names, attributes and pages, and keeps that in step with the Volume.
+// Whatever notes what the kernel is told must be followed by the reply, without a wait.
+class Caches final : public nfs::Observer {
+public:
+    // An open file's or directory's use of the page cache.
+    struct PageUse {
+        bool cached = false;  // pages are read through it
+        bool emptying =
+            false;  // the kernel was told to drop them on opening it, and has yet to show that it has
+    };
+    struct KnownName {
+        nfs::NodeRef directory;  // null if there is no such name
+        std::string text;
+    };
+
+    // Unless `lend_names`, every step of every path comes to the daemon.
+    Caches(nfs::Volume& volume, Notifier& notifier, bool lend_names);
+
+    // Inodes and attributes.
+    void lend_root();
+    [[nodiscard]] const nfs::NodeRef& node(fuse_ino_t id) const { return inodes_.at(id).node; }
+    [[nodiscard]] bool holds(const nfs::Node& node) const { return find(node) != nullptr; }
+    void forget(fuse_ino_t id, uint64_t lookups);
+    void forget_all();
+    // What the kernel may be told of a node, in answer to a request that came when `dropped` pages had been.
+    // It must not learn of a larger size while it has the old last page, whose tail is zeros.
+    base::Task<nfs::Description> describe(const nfs::Node& node, Notifier::Ticket dropped);
+    [[nodiscard]] struct stat lend_attributes(const nfs::Node& node, const nfs::Description& description);
+    // The kernel may have missed the outcome of a request about the node.
+    void distrust(const nfs::Node& node);
+
+    // cached_names.cpp. The kernel may keep only one name for each inode without asking, so that an open,
+    // which names an inode, can be checked against the name that led to it.
+    [[nodiscard]] fuse_entry_param lend(const nfs::Node& directory, std::string_view text,
+                                        const nfs::Entry& entry, const nfs::Description& description);
+    [[nodiscard]] KnownName name_of(const nfs::Node& node) const;
+    // Whether this name is the node's, or would become so by being lent.
+    [[nodiscard]] bool may_name(const nfs::Node& node, const nfs::Node& directory,
+                                std::string_view text) const;
+    // The kernel is moving its entry, with the time that that has left.
+    void note_renamed(const nfs::Node& node, const nfs::Node& directory, std::string_view text);
+    void expire_name(const nfs::Node& directory, std::string_view text, const nfs::Node* node);
+    // Between these, the kernel has to look the node up for each path that leads to it.
+    void withhold_name(const nfs::Node& node);
+    void stop_withholding(const nfs::Node& node);
+
+    // cached_pages.cpp
+    // Notes an open, and tells whether the kernel may keep the pages that it has.
+    [[nodiscard]] bool note_open(const nfs::Node& node, PageUse& use);
+    // A request has come through an open. If `through_pages`, it is on behalf of the page cache.
+    void note_use(const nfs::Node& node, PageUse& use, bool through_pages = false);
+    void note_release(const nfs::Node& node, const PageUse& use);
+    // Before an open is noted: puts a small file that came with it into the page cache, which saves the READ.
+    void offer_contents(const nfs::Node& node, nfs::OpenFile& file);
+    [[nodiscard]] bool has_current_pages(const nfs::Node& node) const;
+    [[nodiscard]] bool is_dropping_pages(const nfs::Node& node) const;
+    // Returns when what is dirty in shared mappings has been written.
+    base::Task<> write_out_mappings(const nfs::Node& node);
+    // The kernel moves its idea of the size by itself after a write beyond it, and after a short read.
+    void note_extended(const nfs::Node& node, uint64_t size);
+    void note_shortened(const nfs::Node& node, uint64_t size);
+    [[nodiscard]] bool knows_size(const nfs::Node& node) const;
+
+private:
+    // A name that the kernel has been given. It is listed in its directory until it is withdrawn.
+    struct Dentry : base::AutoUnlink {
+        fuse_ino_t parent = 0;
+        std::string text;
+        base::Time until;
+        bool is_directory = false;
+    };
+    struct Inode {
+        enum class Pages : uint8_t { none, current, outdated };  // outdated: the next open drops them
+
+        nfs::NodeRef node;
+        fuse_ino_t id = 0;
+        uint64_t lookups = 0;
+        Dentry name;  // it stays when its time is up, since a path walk may just have used it
+        base::AutoList<Dentry> children;
+
+        uint64_t size = 0;
+        uint64_t change = 0;
+        base::Time attributes_until;
+
+        Notifier::Ticket dropping = 0;
+        unsigned opens = 0;
+        unsigned cached_opens = 0;
+        Pages pages = Pages::none;
+        bool is_directory = false;
+    };
+
+    [[nodiscard]] Inode* find(const nfs::Node& node) const;
+    Inode& add(const nfs::NodeRef& node, fuse_ino_t id);
+    void drop_attributes(Inode& inode);
+    void drop_pages(Inode& inode, uint64_t first, uint64_t end);
+    [[nodiscard]] static bool may_name(const Inode& inode, const Inode& parent, std::string_view text);
+    static void place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until);
+    void withdraw(Dentry& dentry);
+    [[nodiscard]] bool is_kernels(nfs::Origin origin) const { return origin.own && origin.through == this; }
+
+    void data_changed(const nfs::Node& node, uint64_t first, uint64_t end, nfs::Origin origin) override;
+    void attributes_changed(const nfs::Node& node, nfs::Origin origin) override;
+    void name_changed(const nfs::Node& directory, std::string_view text, const nfs::Node* before,
+                      nfs::Origin origin) override;
+    void names_changed(const nfs::Node& directory) override;
+    base::Task<> data_dropped(const nfs::Node& node) override;
+
+    nfs::Volume& volume_;
+    Notifier& notifier_;
+    bool lend_names_;
+    std::unordered_map<fuse_ino_t, Inode> inodes_;
+    std::unordered_map<const nfs::Node*, Inode*> by_node_;
+    fuse_ino_t last_id_ = FUSE_ROOT_ID;
+    std::deque<Dentry> absent_;  // oldest first
+    std::unordered_multiset<const nfs::Node*> withheld_;
+};
+
+[[nodiscard]] inline double seconds(base::Duration duration) {
+    return std::chrono::duration<double>(duration).count();
+}
+
+}  // namespace fuse

@@ -1,0 +1,69 @@
+#include "fuse/kernel/intent.h"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <cstdlib>
+
+namespace fuse {
+
+namespace {
+
+constexpr int kOpenedForExec = 0x20;  // the kernel's __FMODE_EXEC
+constexpr Intent kInspects{false, false};
+
+Intent intent_of_open(uint64_t argument) {
+    const auto flags = static_cast<int>(argument);
+    if ((flags & (O_PATH | O_DIRECTORY)) != 0) return kInspects;
+    return {(flags & O_CREAT) != 0, true, mode_of(flags & ~kOpenedForExec)};
+}
+
+}  // namespace
+
+nfs::OpenMode mode_of(int open_flags) {
+    return {.read = (open_flags & O_ACCMODE) != O_WRONLY,
+            .write = (open_flags & O_ACCMODE) != O_RDONLY,
+            .execute = (open_flags & kOpenedForExec) != 0,
+            .direct = (open_flags & O_DIRECT) != 0};
+}
+
+Intent intent_of(const char* system_call) {
+    char* next = nullptr;
+    const long number = std::strtol(system_call, &next, 10);
+    std::array<uint64_t, 6> arguments{};
+    for (uint64_t& argument : arguments) argument = std::strtoull(next, &next, 16);
+    // Only the numbers of a native 64-bit program mean what they do here, and only such a one has its stack
+    // above 4 GiB. One of io_uring's workers has none, and shows the registers of the thread that started it.
+    const uint64_t stack_pointer = std::strtoull(next, &next, 16);
+    if (stack_pointer <= UINT32_MAX) return {};
+
+    switch (number) {
+        case SYS_openat: return intent_of_open(arguments[2]);
+        case SYS_execve: return {false, true, mode_of(kOpenedForExec)};
+#ifdef SYS_open
+        case SYS_open: return intent_of_open(arguments[1]);
+        case SYS_stat:
+        case SYS_lstat:
+        case SYS_access:
+        case SYS_readlink:
+        case SYS_unlink:
+        case SYS_rmdir:
+#endif
+        case SYS_newfstatat:
+        case SYS_statx:
+        case SYS_faccessat:
+        case SYS_faccessat2:
+        case SYS_readlinkat:
+        case SYS_getxattr:
+        case SYS_lgetxattr:
+        case SYS_unlinkat:
+        case SYS_fchmodat:
+        case SYS_fchownat:
+        case SYS_utimensat:
+        case SYS_chdir: return kInspects;
+        default: return {};
+    }
+}
+
+}  // namespace fuse

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "nfs/types.h"
+
+namespace fuse {
+
+[[nodiscard]] nfs::OpenMode mode_of(int open_flags);
+
+// What the system call behind a request may go on to do. The default rules nothing out, and is always right.
+struct Intent {
+    bool may_create = true;
+    bool may_open = true;
+    std::optional<nfs::OpenMode> mode;  // of its open, where that is known
+
+    bool operator==(const Intent&) const = default;
+};
+
+// From the text of /proc/TID/syscall.
+[[nodiscard]] Intent intent_of(const char* system_call);
+
+}  // namespace fuse

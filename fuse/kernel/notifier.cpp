@@ -1,0 +1,68 @@
+#include "fuse/kernel/notifier.h"
+
+namespace fuse {
+
+template <class Batch>
+Notifier::Ticket Notifier::note_added(Queue<Batch>& queue) {
+    const bool idle = queue.last == queue.done;
+    queue.last = queue.taken + 1;
+    if (idle) tasks_.spawn(drain(queue));
+    return queue.last;
+}
+
+template <class Batch>
+base::Task<> Notifier::drain(Queue<Batch>& queue) {
+    co_await base::yield();  // one change can bring many notifications
+    while (queue.done < queue.last) {
+        const Batch batch = std::exchange(queue.waiting, {});
+        ++queue.taken;
+        const std::function<void()> work = [&batch, session = session_] { send(session, batch); };
+        if (session_ != nullptr) co_await queue.thread.run(work);
+        ++queue.done;
+        queue.progress.notify_all();
+    }
+}
+
+Notifier::Ticket Notifier::drop_pages(fuse_ino_t id, uint64_t first, uint64_t end) {
+    Range& range = pages_.waiting[id];
+    range = {std::min(range.first, first), std::max(range.end, end)};
+    return note_added(pages_);
+}
+
+void Notifier::send(fuse_session* session, const Pages& batch) {
+    for (const auto& [id, range] : batch) {
+        const uint64_t length = range.end > INT64_MAX ? 0 : range.end - range.first;  // 0: to the end
+        fuse_lowlevel_notify_inval_inode(session, id, static_cast<off_t>(range.first),
+                                         static_cast<off_t>(length));
+    }
+}
+
+void Notifier::expire_name(fuse_ino_t parent, std::string_view text, bool is_directory) {
+    names_.waiting.push_back({parent, std::string(text), is_directory});
+    note_added(names_);
+}
+
+void Notifier::send(fuse_session* session, const Names& batch) {
+    for (const Name& name : batch) {
+        const int outcome = fuse_lowlevel_notify_expire_entry(session, name.parent, name.text.data(),
+                                                              name.text.size(), FUSE_LL_EXPIRE_ONLY);
+        // Before Linux 6.2 an entry can only be dropped, which would cut off a working directory.
+        if (outcome == -ENOSYS && !name.is_directory)
+            fuse_lowlevel_notify_inval_entry(session, name.parent, name.text.data(), name.text.size());
+    }
+}
+
+void Notifier::drop_attributes(fuse_ino_t id) {
+    if (session_ != nullptr) fuse_lowlevel_notify_inval_inode(session_, id, -1, 0);
+}
+
+bool Notifier::store(fuse_ino_t id, uint64_t offset, const xprt::Buffer& data) {
+    fuse_bufvec pages{};
+    pages.count = 1;
+    pages.buf[0].size = data.size();
+    pages.buf[0].mem = data.data();
+    return session_ != nullptr && fuse_lowlevel_notify_store(session_, id, static_cast<off_t>(offset), &pages,
+                                                             FUSE_BUF_NO_SPLICE) == 0;
+}
+
+}  // namespace fuse

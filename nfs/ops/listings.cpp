@@ -1,0 +1,151 @@
+#include "nfs/ops/listings.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+
+namespace nfs {
+
+namespace {
+
+// A longer listing goes on with names alone, until someone is seen to want the attributes.
+constexpr uint64_t kEntriesWithAttributes = 2048;
+// Up to here, listing again costs little more than checking that nothing has changed.
+constexpr size_t kSmallDirectory = 256;
+
+}  // namespace
+
+void Closer::operator()(OpenDirectory* directory) const {
+    delete directory;
+}
+
+Outcome<PagePtr> Listings::page(NodeRef directory, Caller caller, Request request) {
+    if (const PagePtr page = use_.pages.find(*directory, request.cookie)) {
+        while (!page->arrived) co_await use_.monitor.wait(page->arrival, caller, Reason::server);
+        const bool enough = page->with_attributes || request.not_before == base::Time{};
+        if (page == use_.pages.find(*directory, request.cookie) && page->sent >= request.not_before && enough) co_return page;
+    }
+    co_return co_await fetch(*directory, caller, request);
+}
+
+Outcome<PagePtr> Listings::fetch(Node& directory, const Caller& caller, const Request& request) {
+    const auto page = std::make_shared<Page>();
+    page->start = request.cookie;
+    page->with_attributes = request.with_attributes && use_.config.readdir_plus;
+    use_.pages.keep(directory, page);
+
+    const Bitmap attrs = Bitmap{Attr::rdattr_error} |
+                         (page->with_attributes ? use_.mounted.attributes | Bitmap{Attr::filehandle} : kIdentityAttrs);
+    Compound compound("READDIR");
+    const auto attributes = compound.putfh(directory.handle()).getattr(use_.mounted.attributes);
+    const auto allowed = compound.access();
+    const auto asked = compound.readdir(request.cookie, request.verifier, std::min(request.max_bytes, use_.mounted.rsize), attrs);
+    const Answer response = co_await use_.calls.call(directory, compound, caller);
+    page->arrived = true;
+    page->arrival.notify_all();
+    use_.pages.drop(directory, *page);
+    if (!response) co_return base::fail(response);
+
+    const Evidence evidence = use_.nodes.judge(directory, *response[attributes], response->sent);
+    Nodes::grant(directory, caller.identity, *response[allowed], evidence);
+    ReaddirResult& listing = *response[asked];
+    page->sent = response->sent;
+    page->verifier = listing.verifier;
+    page->eof = listing.eof;
+    page->entries.reserve(listing.entries.size());
+    for (DirEntry& entry : listing.entries) {
+        const Attributes& told = entry.attributes;
+        const NodeRef node = use_.nodes.obtain(told.handle, told, response->sent);
+        if (node && node != use_.mounted.root) use_.names.record(directory, entry.name, node, evidence);
+        // Programs skip an entry whose inode number is 0.
+        const uint64_t number = told.present.has(Attr::fileid) ? use_.mounted.inode_number(told.stat) : UINT32_MAX;
+        page->entries.push_back({std::move(entry.name), entry.cookie, number, told.stat.type});
+    }
+    if (evidence.current && directory.undisturbed_since(response->sent)) use_.pages.keep(directory, page);
+    co_return page;
+}
+
+Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& caller) {
+    DirectoryRef open(new OpenDirectory);
+    open->node = directory;
+    open->opener = caller;
+    const base::Time now = base::now();
+    const PagePtr first = use_.pages.find(*directory, 0);
+    const bool worth_relisting = first && first->eof && first->entries.size() <= kSmallDirectory &&
+                                 first->with_attributes && now - first->sent > use_.config.acregmin;
+    if (!first || worth_relisting) {
+        // A front end that takes the listing anew also takes the attributes that come with it.
+        use_.events.data_changed(*directory, Events::made_by(caller));
+        const Request request;
+        const base::Result<PagePtr> page = co_await fetch(*directory, caller, request);
+        if (!page) co_return base::fail(page);
+        open->page_ = *page;
+    } else if (use_.config.cto || !use_.nodes.allows(*directory, caller.identity, access::kRead, now)) {
+        const base::Result<Evidence> checked = co_await use_.calls.ask_access(*directory, caller, access::kRead);
+        if (!checked) co_return base::fail(checked);
+        if (!checked->current) use_.events.data_changed(*directory, Events::made_by(caller));
+    }
+    use_.files.watch(open->watched, *directory, open->opener);
+    co_return open;
+}
+
+Listings::Request Listings::following(const OpenDirectory& open, uint64_t cookie, bool attributes_wanted) const {
+    Request request{.cookie = cookie, .max_bytes = cookie == 0 ? kFirstPageBytes : kPageBytes};
+    const PagePtr any = open.page_ ? open.page_ : use_.pages.arrived(*open.node, 0);
+    if (cookie != 0 && any) request.verifier = any->verifier;
+    request.with_attributes = open.entries_ < kEntriesWithAttributes || attributes_wanted;
+    return request;
+}
+
+Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t cookie, bool attributes_wanted) {
+    if (cookie == 0 && open.pages_ > 0) {  // rewinddir(3) shows the directory as it is now
+        open.page_ = nullptr;
+        const base::Result<> refreshed = co_await use_.calls.refresh(*open.node, open.opener);
+        if (!refreshed) co_return base::fail(refreshed);
+    }
+    if (cookie == 0 && open.page_ != use_.pages.find(*open.node, 0)) open.page_ = nullptr;
+    bool in_sequence = false;
+    if (open.page_ && cookie != open.page_->start) {
+        const auto& entries = open.page_->entries;
+        const auto is_it = [cookie](const Listed& entry) { return entry.cookie == cookie; };
+        auto found = std::find_if(entries.begin() + static_cast<ptrdiff_t>(open.next_), entries.end(), is_it);
+        if (found == entries.end()) found = std::find_if(entries.begin(), entries.end(), is_it);
+        if (found != entries.end()) {
+            open.next_ = found - entries.begin();
+            if (++found != entries.end() || open.page_->eof) co_return std::span(found, entries.end());
+            in_sequence = true;
+        }
+    }
+    if (!open.page_ || cookie != open.page_->start) {
+        if (!in_sequence) open.pages_ = open.entries_ = open.landmark_ = 0;
+        const Request request = following(open, cookie, attributes_wanted);
+        const base::Result<PagePtr> fetched = co_await page(open.node, open.opener, request);
+        if (!fetched) co_return base::fail(fetched);
+        open.page_ = *fetched;
+    }
+    const Page& present = *open.page_;
+    open.next_ = 0;
+    open.entries_ += present.entries.size();
+    if (goes_in_circles(open, in_sequence)) {
+        base::log::error("the server's directory cookies go round in a loop");
+        open.page_ = nullptr;
+        co_return base::fail(ELOOP);
+    }
+    if (!present.eof)
+        use_.chores.spawn(page(open.node, open.opener, following(open, present.entries.back().cookie, attributes_wanted)));
+    co_return std::span(present.entries);
+}
+
+// Counts the page that has just been reached. Brent's method finds a cycle of any length in constant memory.
+// A cookie that comes twice in one page would make the search in read() go back.
+bool Listings::goes_in_circles(OpenDirectory& open, bool in_sequence) {
+    const Page& page = *open.page_;
+    std::vector<uint64_t> cookies{page.start};
+    for (const Listed& entry : page.entries) cookies.push_back(entry.cookie);
+    std::sort(cookies.begin(), cookies.end());
+    if ((in_sequence && page.start == open.landmark_) || std::adjacent_find(cookies.begin(), cookies.end()) != cookies.end()) return true;
+    if (std::has_single_bit(++open.pages_)) open.landmark_ = page.start;
+    return false;
+}
+
+}  // namespace nfs

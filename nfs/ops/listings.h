@@ -1,0 +1,65 @@
+#pragma once
+
+#include "nfs/cache/names.h"
+#include "nfs/cache/pages.h"
+#include "nfs/ops/open_files.h"
+
+namespace nfs {
+
+class OpenDirectory {
+public:
+    NodeRef node;
+    Caller opener;
+    Watched watched;
+
+private:
+    friend class Listings;
+    PagePtr page_;
+    size_t next_ = 0;     // index in `page_`
+    uint64_t pages_ = 0;  // read in sequence
+    uint64_t entries_ = 0;
+    uint64_t landmark_ = 0;  // an earlier page's cookie, to notice a server that goes in circles
+};
+
+// Reads directories.
+class Listings {
+public:
+    static constexpr uint32_t kFirstPageBytes = 60 << 10, kPageBytes = 250 << 10;
+
+    struct Uses {
+        const Config& config;
+        const Export& mounted;
+        Monitor& monitor;
+        Chores& chores;
+        const Events& events;
+        Nodes& nodes;
+        Names& names;
+        Pages& pages;
+        Calls& calls;
+        OpenFiles& files;
+    };
+    struct Request {
+        uint64_t cookie = 0;
+        Verifier verifier{};
+        bool with_attributes = true;
+        base::Time not_before;  // a cached page must be this recent
+        uint32_t max_bytes = kFirstPageBytes;
+    };
+
+    explicit Listings(Uses uses) : use_(uses) {}
+
+    Outcome<DirectoryRef> open(const NodeRef& directory, const Caller& caller);
+    // A long listing goes on with names alone, unless `attributes_wanted`.
+    Outcome<std::span<const Listed>> read(OpenDirectory& open, uint64_t cookie, bool attributes_wanted);
+    // From the cache, from a READDIR on the wire, or from a new one.
+    Outcome<PagePtr> page(NodeRef directory, Caller caller, Request request);
+
+private:
+    Outcome<PagePtr> fetch(Node& directory, const Caller& caller, const Request& request);
+    [[nodiscard]] Request following(const OpenDirectory& open, uint64_t cookie, bool attributes_wanted) const;
+    [[nodiscard]] static bool goes_in_circles(OpenDirectory& open, bool in_sequence);
+
+    Uses use_;
+};
+
+}  // namespace nfs

@@ -1,0 +1,103 @@
+#include "nfs/ops/lookups.h"
+
+#include <sys/stat.h>
+
+namespace nfs {
+
+namespace {
+
+constexpr uint32_t kDataWithLookup = 60 << 10;  // of a file whose size is not known yet
+constexpr uint32_t kOperationsWithOpen = 12;
+
+// Another client has removed the file between two steps of finding and opening it.
+constexpr int kOvertaken = EIDRM;
+
+}  // namespace
+
+std::optional<Entry> Lookups::cached(const Node& directory, std::string_view name, const Caller& caller) const {
+    const Name* known = Names::find(directory, name);
+    if (known == nullptr) return std::nullopt;
+    const base::Time now = base::now();
+    Entry entry = use_.names.entry_of(*known);
+    if (entry.valid_for.count() == 0 || (entry.node && !use_.nodes.fresh(*entry.node, now)) ||
+        !use_.nodes.allows(directory, caller.identity, access::kLookup, now)) {
+        return std::nullopt;
+    }
+    return entry;
+}
+
+Outcome<Entry> Lookups::ask(Node& directory, std::string_view name, const Caller& caller, Lookup how) {
+    constexpr int kMaxRounds = 64;
+    if (name.size() > use_.mounted.info.max_name) co_return base::fail(ENAMETOOLONG);
+    // A name that has been seen before is most likely a directory, or a file whose data is cached.
+    if (use_.mounted.max_operations < kOperationsWithOpen || (!how.current && Names::node_of(directory, name))) how.open.reset();
+    Turns::Turn turn(use_.turns, Turns::Kind::shared, how.open ? &directory : nullptr, name);
+    co_await turn.wait(caller);
+    for (int round = 0; round < kMaxRounds; ++round) {
+        base::Result<Entry> entry = co_await send_lookup(directory, name, caller, how);
+        if (entry || entry.error().code != kOvertaken) co_return entry;
+    }
+    co_return base::fail(ESTALE);
+}
+
+Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, const Caller& caller, const Lookup& how) {
+    Compound compound("LOOKUP");
+    compound.putfh(directory.handle());
+    const bool checks = !use_.nodes.allows(directory, caller.identity, access::kLookup, base::now());
+    const auto directory_attributes = checks ? compound.getattr(use_.mounted.attributes) : Asked<Attributes>();
+    const auto allowed = checks ? compound.access() : Asked<uint32_t>();
+    const auto handle = compound.rest_may_fail().lookup(name).getfh();
+    const auto attributes = compound.getattr(use_.mounted.attributes);
+    Opener::Attempt attempt;
+    if (how.open) {
+        const uint32_t data = how.open->data_at_hand ? 0 : std::min(kDataWithLookup, use_.mounted.rsize);
+        attempt = use_.opener.add_open(compound, caller, *how.open, {}, data);
+        attempt.opening.file = handle;
+    }
+    const Answer response = co_await use_.calls.call(directory, compound, caller, &attempt.opening);
+    if (!response) co_return base::fail(response);
+
+    const Evidence evidence = checks ? use_.nodes.judge(directory, *response[directory_attributes], response->sent)
+                                     : Evidence(response->sent);
+    if (checks) Nodes::grant(directory, caller.identity, *response[allowed], evidence);
+    const bool stale = response->status == Status::stale;
+    if (stale && response->done(handle) && how.open) co_return base::fail(kOvertaken);
+    if (!response->done(attributes)) {
+        if (response->status != Status::noent && !stale) co_return fail(response->status);
+        co_return use_.names.record(directory, name, nullptr, evidence);
+    }
+    const NodeRef node = use_.nodes.obtain(*response[handle], *response[attributes], response->sent);
+    if (!node) co_return base::fail(EIO, "the server gave no file type");
+    if (node == use_.mounted.root) co_return base::fail(ELOOP);
+    if (!response->done(attempt.opening.result)) co_return use_.names.record(directory, name, node, evidence);
+
+    // Between LOOKUP and OPEN the file may have been renamed, which a delegation would not cover.
+    const Attributes* opened = response[attempt.attributes];
+    if (opened == nullptr || opened->stat.change != response[attributes]->stat.change || !node->is_regular())
+        use_.client.give_back(attempt.opening.delegation);
+    ++use_.monitor.counters.open_misses;
+    Evidence of_name = evidence;
+    const bool delegated = use_.opener.absorb(*node, attempt, *response, caller);
+    if (delegated) of_name.as_of = base::now();
+    Entry entry = use_.names.record(directory, name, node, of_name);
+    if (!node->is_regular() || (delegated && !how.current)) co_return entry;
+    base::Result<FileRef> file = co_await use_.opener.finish(node, attempt, *response, caller);
+    if (failed_with(file, Status::stale)) co_return base::fail(kOvertaken);
+    if (file) entry.file = std::move(*file);
+    co_return entry;
+}
+
+Outcome<> Lookups::check_path(const Node& node, const Caller& caller) {
+    const Node* below = &node;
+    NodeRef held;
+    for (unsigned depth = 0; depth < kMaxDepth && below->parent() != nullptr; ++depth) {
+        held = below->parent()->shared_from_this();
+        below = held.get();
+        if ((held->stat().mode & S_IXOTH) != 0 && held->acl().empty()) continue;
+        const base::Result<> allowed = co_await use_.calls.check_access(*held, caller, access::kLookup);
+        if (!allowed && allowed.error().code == EACCES) co_return allowed;
+    }
+    co_return base::Result<>{};
+}
+
+}  // namespace nfs

@@ -1,0 +1,67 @@
+// Extended attributes (RFC 8276), and the ACL as nfs4_getfacl reads it.
+
+#include "nfs/ops/doubt.h"
+#include "nfs/ops/metadata.h"
+
+namespace nfs {
+
+bool Metadata::has_xattrs() const {
+    return use_.mounted.minor_version >= 2 && use_.mounted.info.supported.has(Attr::xattr_support);
+}
+
+Outcome<std::string> Metadata::get_acl(Node& node, const Caller& caller) {
+    Compound compound("GETACL");
+    const auto acl = compound.putfh(node.handle()).getattr_of_acl();
+    const Answer response = co_await use_.calls.call(node, compound, caller);
+    if (!response) co_return base::fail(response);
+    if (response[acl]->empty()) co_return base::fail(EOPNOTSUPP);
+    co_return *response[acl];
+}
+
+Outcome<std::string> Metadata::get_xattr(Node& node, const Caller& caller, std::string_view name) {
+    Compound compound("GETXATTR");
+    const auto value = compound.putfh(node.handle()).getxattr(name);
+    const Answer response = co_await use_.calls.call(node, compound, caller);
+    if (!response) co_return base::fail(response);
+    co_return *response[value];
+}
+
+Outcome<std::vector<std::string>> Metadata::list_xattrs(Node& node, const Caller& caller) {
+    std::vector<std::string> names;
+    size_t bytes = 0;
+    for (uint64_t cookie = 0; has_xattrs();) {
+        Compound compound("LISTXATTRS");
+        const auto asked = compound.putfh(node.handle()).listxattrs(cookie);
+        const Answer response = co_await use_.calls.call(node, compound, caller);
+        // listxattr(2) needs no permission, so it shows what the caller may see.
+        if (!response && (response.error().code == EOPNOTSUPP || response.error().code == EACCES)) break;
+        if (!response) co_return base::fail(response);
+        XattrNames& some = *response[asked];
+        for (std::string& name : some.names) {
+            bytes += name.size() + 1;
+            names.push_back(std::move(name));
+        }
+        if (bytes > kMaxXattr) co_return base::fail(E2BIG);
+        if (some.eof) break;
+        cookie = some.cookie;
+    }
+    co_return names;
+}
+
+Outcome<> Metadata::set_xattr(Node& node, const Caller& caller, std::string_view name, std::optional<std::string_view> value,
+                              XattrMode mode) {
+    const auto add = [&](Compound& compound) { return value ? compound.setxattr(mode, name, *value) : compound.removexattr(name); };
+    const Modification modification{value ? "SETXATTR" : "REMOVEXATTR", add};
+    const Step<> send = [&] { return modify_only(node, caller, modification); };
+    const Step<> look = [&] { return look_for_xattr(node, caller, name, value); };
+    co_return co_await exactly_once(send, look);
+}
+
+// The change was made if the attribute is as it was to be.
+Outcome<> Metadata::look_for_xattr(Node& node, const Caller& caller, std::string_view name, std::optional<std::string_view> value) {
+    const base::Result<std::string> present = co_await get_xattr(node, caller, name);
+    const bool made = present ? *present == value : !value && present.error().code == ENODATA;
+    co_return made ? base::Result<>{} : base::fail(kInDoubt);
+}
+
+}  // namespace nfs
