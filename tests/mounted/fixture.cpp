@@ -11,6 +11,7 @@ constexpr std::chrono::seconds kTestLimit{240};
 
 std::optional<Mount> shared_ours;
 std::optional<Mount> shared_other;
+std::optional<Mount> shared_twin;
 
 std::string setting(const char* name) {
     const char* value = std::getenv(name);
@@ -42,7 +43,7 @@ void retire_if_dead(std::optional<Mount>& mount) {
 
 class SharedMounts : public testing::Environment {
     void TearDown() override {
-        for (auto* mount : {&shared_ours, &shared_other}) {
+        for (auto* mount : {&shared_ours, &shared_other, &shared_twin}) {
             if (!*mount) continue;
             EXPECT_NO_THROW((*mount)->unmount());
             mount->reset();
@@ -143,6 +144,13 @@ void Mounted::TearDown() {
     EXPECT_FALSE(watchdog_.stop()) << "the test hung, and its daemons were killed";
     retire_if_dead(shared_ours);
     retire_if_dead(shared_other);
+    retire_if_dead(shared_twin);
+}
+
+Path Mounted::twin() {
+    if (!server().knfsd) return other;
+    if (!shared_twin) shared_twin.emplace(our_client("/export", ""));
+    return watchdog_.watch(*shared_twin) / name_;
 }
 
 Mount& Mounted::mount(const std::string& options) {

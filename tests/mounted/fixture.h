@@ -78,6 +78,8 @@ protected:
     void SetUp() override;
     void TearDown() override;
 
+    // This test's folder through a second default mount of rdma-fuse, which the tests share.
+    Path twin();
     // Mounts this test's folder afresh, until the test ends.
     Mount& mount(const std::string& options = "");
     // The same, as a party like `other`.

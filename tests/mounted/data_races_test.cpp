@@ -1,0 +1,203 @@
+// File contents while two mounts of rdma-fuse, or several processes on one, work at the same time.
+
+#include <sys/xattr.h>
+
+#include <cmath>
+#include <random>
+
+#include "tests/mounted/race.h"
+
+namespace mounted {
+namespace {
+
+using namespace std::chrono_literals;
+
+// NFS cannot tell a client that the change attribute moved for its own change alone.
+class OwnChangeRace : public Mounted {
+protected:
+    static constexpr size_t kTheirBytes = 5000;
+    static constexpr off_t kOurByte = 3 * kTheirBytes;
+
+    // Repeats `change` on a cached file for as long as the other mount takes to rewrite it.
+    void expect_their_data_after(const std::function<void(const Path& file, size_t count)>& change) {
+        const Path file = ours / "f";
+        const Path theirs = twin() / "f";
+        write_file(disk / "f", pattern(kOurByte + 1));
+        EXPECT_BYTES(read_file(file), pattern(kOurByte + 1));
+        size_t count = 0;
+        const auto step = [&](size_t round) {
+            const std::string data = pattern(kTheirBytes, round + 1);
+            auto rewrite = std::async(std::launch::async, [&] {
+                File rewritten(theirs, O_WRONLY);
+                rewritten.write(data);
+                rewritten.close();
+            });
+            do change(file, ++count);
+            while (rewrite.wait_for(0s) != std::future_status::ready);
+            rewrite.get();
+            EXPECT_BYTES(read_file(file).substr(0, kTheirBytes), data);
+        };
+        race({1s, 40}, {{"reader", step}});
+    }
+};
+
+TEST_F(OwnChangeRace, ChmodHidesNoWrite) {
+    expect_their_data_after(
+        [](const Path& file, size_t count) { EXPECT_OK(chmod(file.c_str(), count % 2 ? 0664 : 0644)); });
+}
+
+TEST_F(OwnChangeRace, UtimesHidesNoWrite) {
+    expect_their_data_after([](const Path& file, size_t) {
+        const timespec times[] = {{1000, 0}, {1000, 0}};
+        EXPECT_OK(utimensat(AT_FDCWD, file.c_str(), times, 0));
+    });
+}
+
+TEST_F(OwnChangeRace, LinkHidesNoWrite) {
+    expect_their_data_after([](const Path& file, size_t count) {
+        EXPECT_OK(link(file.c_str(), (file.string() + std::to_string(count)).c_str()));
+    });
+}
+
+TEST_F(OwnChangeRace, WritingOtherBytesHidesNoWrite) {
+    std::optional<File> held;
+    expect_their_data_after([&](const Path& file, size_t) {
+        if (!held) held.emplace(file, O_WRONLY | O_SYNC);
+        held->write("x", kOurByte);
+    });
+}
+
+using KnfsdOwnChangeRace = OwnChangeRace;  // Ganesha has no xattrs
+
+TEST_F(KnfsdOwnChangeRace, SetxattrHidesNoWrite) {
+    expect_their_data_after([](const Path& file, size_t count) {
+        EXPECT_OK(setxattr(file.c_str(), "user.count", &count, sizeof count, 0));
+    });
+}
+
+// The other mount shortens a file that this one has written and still has open.
+class Shortened : public Mounted {
+protected:
+    // `check` gets the open file after one more write, and the contents that this leaves.
+    void after_each(const std::function<void(const Path& name, File& file, const std::string& now)>& check) {
+        const Path theirs = twin();
+        for (const size_t size : {0, 5000}) {
+            const Path name = std::to_string(size);
+            SCOPED_TRACE("cut to " + name.string());
+            File file(ours / name, O_RDWR | O_CREAT);
+            file.write(pattern(MiB));
+            ASSERT_OK(fsync(file.fd()));
+            await_clock_tick(disk / name);
+            ASSERT_OK(truncate((theirs / name).c_str(), size));
+            file.write("a", 0);
+            check(name, file, pattern(size).replace(0, 1, "a"));
+        }
+    }
+};
+
+TEST_F(Shortened, AppendsLandAtTheNewEnd) {
+    after_each([&](const Path& name, File& file, const std::string& now) {
+        file.close();
+        File log(ours / name, O_WRONLY | O_APPEND);
+        log.write("b");
+        log.write("c");
+        log.close();
+        EXPECT_BYTES(read_file(disk / name), now + "bc");
+        EXPECT_BYTES(read_file(ours / name), now + "bc");
+    });
+}
+
+TEST_F(Shortened, ReadsStopAtTheNewEnd) {
+    after_each([&](const Path& name, File& file, const std::string& now) {
+        file.close();
+        const File again(ours / name, O_RDWR);
+        again.write("a", 0);
+        EXPECT_BYTES(File(ours / name, O_RDONLY | O_DIRECT).read_all(), now);
+        EXPECT_BYTES(again.read_all(), now);
+        EXPECT_EQ(lseek(again.fd(), 0, SEEK_END), now.size());
+    });
+}
+
+// As with `tail -f`. Nobody writes a NUL, so one that is read is a hole.
+class Following : public Mounted {
+protected:
+    static constexpr size_t kLongestLog = 192 * MiB;
+
+    void SetUp() override {
+        Mounted::SetUp();
+        write_file(disk / "log", "");
+    }
+
+    void TearDown() override {
+        std::ignore = truncate((disk / "log").c_str(), 0);
+        Mounted::TearDown();
+    }
+
+    // Sizes are spread evenly over the orders of magnitude, from 100 bytes up.
+    Racer writer(char letter, size_t largest) {
+        auto step = [=, this, file = std::shared_ptr<File>(), random = std::mt19937(letter),
+                     data = std::string(largest, letter)](size_t) mutable {
+            if (*written_ >= kLongestLog) return std::this_thread::sleep_for(10ms);
+            if (!file) file = std::make_shared<File>(ours / "log", O_WRONLY | O_APPEND);
+            const double share = std::uniform_real_distribution<>()(random);
+            const auto size = static_cast<size_t>(100 * std::pow(static_cast<double>(largest) / 100, share));
+            file->write(std::string_view(data).substr(0, size));
+            *written_ += size;
+        };
+        return {"writer", step};
+    }
+
+    // It keeps near the end, where the writes are landing.
+    static Racer follower(const Path& folder, bool reopen) {
+        auto step = [=, file = std::shared_ptr<File>(), seen = off_t{0}](size_t) mutable {
+            if (!file || reopen) file = std::make_shared<File>(folder / "log", O_RDONLY);
+            if (reopen) seen = std::max<off_t>(seen, file->status().st_size - static_cast<off_t>(2 * MiB));
+            const std::string data = file->read(reopen ? 2 * MiB : 256 * KiB, seen);
+            EXPECT_EQ(data.find('\0'), std::string::npos) << "bytes after offset " << seen;
+            seen += static_cast<off_t>(data.size());
+            if (data.empty()) usleep(200);
+        };
+        return {(reopen ? "reopening follower in " : "follower in ") + folder.string(), step};
+    }
+
+    static Racer hole_finder(const Path& folder) {
+        auto step = [=, file = std::shared_ptr<File>(), seen = off_t{0}](size_t) mutable {
+            usleep(200);
+            if (!file) file = std::make_shared<File>(folder / "log", O_RDONLY);
+            const off_t size = file->status().st_size;
+            if (size == seen) return;
+            EXPECT_GE(lseek(file->fd(), std::exchange(seen, size), SEEK_HOLE), size);
+        };
+        return {"hole finder", step};
+    }
+
+    void follow(const std::vector<Racer>& racers) {
+        race({1500ms, 20}, racers);
+        if (HasFailure()) return;
+        // The writers exit with the log open.
+        const File log(disk / "log", O_RDONLY);
+        EXPECT_TRUE(eventually([&] { return static_cast<size_t>(log.status().st_size) == *written_; }))
+            << log.status().st_size << " of " << *written_ << " bytes";
+        EXPECT_EQ(lseek(log.fd(), 0, SEEK_HOLE), *written_);
+    }
+
+private:
+    Shared<std::atomic<size_t>> written_;
+};
+
+TEST_F(Following, AnotherMountReadsNoHole) {
+    const Path theirs = twin();
+    follow({writer('a', 4 * MiB), follower(theirs, true), follower(theirs, false)});
+}
+
+TEST_F(Following, TheServerNeverHasAHole) {
+    follow({writer('a', 4 * MiB), writer('b', 4 * MiB), hole_finder(disk)});
+}
+
+TEST_F(Following, TheWritersMountReadsNoHole) {
+    follow({writer('a', 8 * KiB), writer('b', 8 * KiB), writer('c', 256 * KiB), follower(ours, true),
+            follower(ours, false)});
+}
+
+}  // namespace
+}  // namespace mounted
