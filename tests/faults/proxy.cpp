@@ -148,7 +148,11 @@ void Proxy::set_hook(Hook hook) {
 void Proxy::set_mode(Mode mode) {
     const std::scoped_lock lock(proxy_mutex());
     mode_ = mode;
-    for (Link& link : links_) link.open &= mode != Mode::down;
+    for (Link& link : links_) {
+        link.open &= mode != Mode::down;
+        if (mode != Mode::up) continue;
+        for (End* end : {&link.client, &link.server}) end->output += std::exchange(end->held, {});
+    }
     eventfd_write(wake_, 1);
 }
 
@@ -193,6 +197,8 @@ void Proxy::relay(Link& link, bool from_server) {
         if (hook_ && message.is_reply == from_server) hook_(message);
         if (message.cut) {
             for (Link& each : links_) each.open = false;
+        } else if (message.held) {
+            to.held += record(message.bytes);
         } else if (!message.answer.empty()) {
             from.output += record(message.answer);
         } else {

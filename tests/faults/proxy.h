@@ -18,6 +18,7 @@ struct Message {
     std::string wire;    // sent instead, as it is, with no record mark added
     std::string answer;  // a reply for the client; the server never sees the call
     bool cut = false;    // the message is lost, with every connection
+    bool held = false;   // it waits until heal(), and later ones overtake it
 
     [[nodiscard]] uint32_t word(size_t offset) const;
     void set_word(size_t offset, uint32_t value);
@@ -55,7 +56,7 @@ public:
 private:
     struct End {
         int fd;
-        std::string input, output;
+        std::string input, output, held;
     };
     struct Link {
         End client, server;
