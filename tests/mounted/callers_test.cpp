@@ -29,9 +29,9 @@ public:
     }
 
     // The kernel tries in this thread first, unless `how` is IOSQE_ASYNC, and then in a worker.
-    std::string read_file(const Path& path, uint8_t how) {
-        *entry_ = {.opcode = IORING_OP_OPENAT, .flags = how, .fd = AT_FDCWD};
-        entry_->addr = reinterpret_cast<uintptr_t>(path.c_str());
+    std::string read_file(const File& folder, const char* name, uint8_t how) {
+        *entry_ = {.opcode = IORING_OP_OPENAT, .flags = how, .fd = folder.fd()};
+        entry_->addr = reinterpret_cast<uintptr_t>(name);
         entry_->open_flags = O_RDONLY;
         ++word(setup_.sq_off.tail);
         checked(syscall(SYS_io_uring_enter, fd_, 1, 1, IORING_ENTER_GETEVENTS, nullptr, 0), "io_uring_enter");
@@ -97,6 +97,7 @@ TEST_F(KnfsdCallers, AnOpenThroughIoUringServesNoLaterOne) {
         write_file(theirs, pattern(size, ++version));
         return pattern(size, version);
     };
+    const File folder(file.parent_path(), O_PATH);
     Ring ring;
     size_t size = 100;
     for (const uint8_t how : {0U, IOSQE_ASYNC}) {
@@ -106,9 +107,9 @@ TEST_F(KnfsdCallers, AnOpenThroughIoUringServesNoLaterOne) {
             EXPECT_BYTES(read_file(file), data);
             EXPECT_EQ(status_of(file).st_size, size);
             data = rewrite(size += 100);
-            EXPECT_BYTES(ring.read_file(file, how), data);
+            EXPECT_BYTES(ring.read_file(folder, "f", how), data);
             data = rewrite(size);
-            EXPECT_BYTES(later_through_ring ? ring.read_file(file, how) : read_file(file), data);
+            EXPECT_BYTES(later_through_ring ? ring.read_file(folder, "f", how) : read_file(file), data);
         }
     }
 }

@@ -37,7 +37,7 @@ protected:
             rewrite.get();
             EXPECT_BYTES(read_file(file).substr(0, kTheirBytes), data);
         };
-        race({1s, 40}, {{"reader", step}});
+        race({1s, 80}, {{"reader", step}});
     }
 };
 
@@ -133,31 +133,52 @@ protected:
         Mounted::TearDown();
     }
 
-    // Sizes are spread evenly over the orders of magnitude, from 100 bytes up.
+    // Sizes are spread evenly over the orders of magnitude, from 100 bytes up. Each burst is followed by a
+    // pause or an fsync, so that followers keep up.
     Racer writer(char letter, size_t largest) {
         auto step = [=, this, file = std::shared_ptr<File>(), random = std::mt19937(letter),
                      data = std::string(largest, letter)](size_t) mutable {
-            if (*written_ >= kLongestLog) return std::this_thread::sleep_for(10ms);
+            if (largest <= MiB || *written_ >= kLongestLog) usleep(1000);
             if (!file) file = std::make_shared<File>(ours / "log", O_WRONLY | O_APPEND);
-            const double share = std::uniform_real_distribution<>()(random);
-            const auto size = static_cast<size_t>(100 * std::pow(static_cast<double>(largest) / 100, share));
-            file->write(std::string_view(data).substr(0, size));
-            *written_ += size;
+            for (int count = 0; count < 6 && *written_ < kLongestLog; ++count) {
+                const double share = std::uniform_real_distribution<>()(random);
+                const double size = 100 * std::pow(static_cast<double>(largest) / 100, share);
+                file->write(std::string_view(data).substr(0, static_cast<size_t>(size)));
+                *written_ += static_cast<size_t>(size);
+            }
+            if (largest > MiB) checked(fsync(file->fd()), "fsync");
         };
         return {"writer", step};
     }
 
-    // It keeps near the end, where the writes are landing.
-    static Racer follower(const Path& folder, bool reopen) {
+    // It reads on from where it has stopped, through one descriptor. It must be there in the moment when the
+    // size grows, so it spins, except in the guest, where that would starve the writers.
+    static Racer follower(const Path& folder, bool with_fstat) {
         auto step = [=, file = std::shared_ptr<File>(), seen = off_t{0}](size_t) mutable {
-            if (!file || reopen) file = std::make_shared<File>(folder / "log", O_RDONLY);
-            if (reopen) seen = std::max<off_t>(seen, file->status().st_size - static_cast<off_t>(2 * MiB));
-            const std::string data = file->read(reopen ? 2 * MiB : 256 * KiB, seen);
+            if (!file) file = std::make_shared<File>(folder / "log", O_RDONLY);
+            const bool idle = with_fstat && file->status().st_size == seen;
+            const std::string data = idle ? "" : file->read(16 * KiB, seen);
             EXPECT_EQ(data.find('\0'), std::string::npos) << "bytes after offset " << seen;
             seen += static_cast<off_t>(data.size());
-            if (data.empty()) usleep(200);
+            if (data.empty() && server().knfsd) usleep(20);
         };
-        return {(reopen ? "reopening follower in " : "follower in ") + folder.string(), step};
+        return {"follower", step};
+    }
+
+    // It opens the log each time, and reads only where a write that was overtaken would be missing: at the
+    // end that it saw last, and at the present one.
+    static Racer sampler(const Path& folder, int flags) {
+        auto step = [=, seen = off_t{0}](size_t) mutable {
+            constexpr off_t kSample = 8 * KiB;
+            const File file(folder / "log", O_RDONLY | flags);
+            const off_t size = file.status().st_size;
+            if (size == seen) return;
+            for (const off_t at : {std::max<off_t>(size - kSample, 0), std::exchange(seen, size)}) {
+                EXPECT_EQ(file.read(kSample, at).find('\0'), std::string::npos)
+                    << "bytes after offset " << at;
+            }
+        };
+        return {"sampler", step};
     }
 
     static Racer hole_finder(const Path& folder) {
@@ -171,8 +192,8 @@ protected:
         return {"hole finder", step};
     }
 
-    void follow(const std::vector<Racer>& racers) {
-        race({1500ms, 20}, racers);
+    void follow(std::chrono::milliseconds time, const std::vector<Racer>& racers) {
+        race({time}, racers);
         if (HasFailure()) return;
         // The writers exit with the log open.
         const File log(disk / "log", O_RDONLY);
@@ -187,16 +208,16 @@ private:
 
 TEST_F(Following, AnotherMountReadsNoHole) {
     const Path theirs = twin();
-    follow({writer('a', 4 * MiB), follower(theirs, true), follower(theirs, false)});
+    follow(2s, {writer('a', 4 * MiB), sampler(theirs, 0), sampler(theirs, O_DIRECT)});
 }
 
 TEST_F(Following, TheServerNeverHasAHole) {
-    follow({writer('a', 4 * MiB), writer('b', 4 * MiB), hole_finder(disk)});
+    follow(1s, {writer('a', 4 * MiB), writer('b', 4 * MiB), hole_finder(disk)});
 }
 
 TEST_F(Following, TheWritersMountReadsNoHole) {
-    follow({writer('a', 8 * KiB), writer('b', 8 * KiB), writer('c', 256 * KiB), follower(ours, true),
-            follower(ours, false)});
+    follow(3s, {writer('a', KiB), writer('b', KiB), writer('c', 8 * KiB), follower(ours, true),
+                follower(ours, false), sampler(ours, 0)});
 }
 
 }  // namespace
