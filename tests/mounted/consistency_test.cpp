@@ -175,6 +175,13 @@ class StaleName : public Mounted {
 protected:
     using Check = std::function<void(const Path& name, const Path& on_disk)>;
 
+    // A mount of its own, whose beliefs last and whose counters show what it has prefetched.
+    void SetUp() override {
+        Mounted::SetUp();
+        client_ = &mount("actimeo=600");
+        ours = client_->path();
+    }
+
     // The other client makes a file under a name that this one takes to be absent.
     void when_taken(const Check& check) { each_belief(false, check); }
     // The other client removes a file that this one takes to be present.
@@ -190,12 +197,10 @@ private:
             const Path name = folder / "n";
             if (present) write_file(disk / name, "gone");
 
-            if (belief == Belief::listed) std::ignore = list(ours / folder);
-            for (int i = 0; belief == Belief::prefetched && i < 12; ++i) {
-                std::ignore = read_file(ours / folder / std::to_string(i));
-            }
-            if (belief == Belief::looked_up) {
-                EXPECT_ERRNO(try_stat(ours / name), present ? 0 : ENOENT);
+            switch (belief) {
+                case Belief::looked_up: EXPECT_ERRNO(try_stat(ours / name), present ? 0 : ENOENT); break;
+                case Belief::listed: EXPECT_EQ(list(ours / folder), list(disk / folder)); break;
+                case Belief::prefetched: provoke_prefetch(ours / folder);
             }
             if (present) {
                 ASSERT_OK(unlink((other / name).c_str()));
@@ -206,6 +211,16 @@ private:
         }
     }
 
+    void provoke_prefetch(const Path& folder) {
+        const auto listings = [&] { return client_->stats().counters.at("prefetched_listings"); };
+        EXPECT_OK(try_stat(folder));
+        const uint64_t before = listings();
+        for (int i = 0; i < 12; ++i) EXPECT_OK(try_stat(folder / std::to_string(i)));
+        EXPECT_TRUE(eventually([&] { return listings() > before; })) << "the folder was not prefetched";
+        for (int i = 0; i < 12; ++i) EXPECT_EQ(read_file(folder / std::to_string(i)), "sibling");
+    }
+
+    Mount* client_ = nullptr;
     int folders_ = 0;
 };
 

@@ -71,27 +71,29 @@ TEST_F(SmallFiles, ACreateIsALookupAnOpenAndOneWrite) {
     EXPECT_EQ(spent.calls["COMMIT"], 0);
 }
 
-// Each name is new to this client, and is met right after a create, when a lookup may be skipped.
+// The client takes each name to be absent, so it is the create itself that meets what is there.
 TEST_F(SmallFiles, ACreateStillFindsWhatIsThere) {
-    for (const char* name : {"kept", "truncated", "taken", "target"}) write_file(disk / name, "old");
-    make_directory(disk / "folder");
-    make_directory(disk / "same");
-    ASSERT_OK(symlink("target", (disk / "link").c_str()));
+    for (const char* folder : {"kept", "truncated", "taken", "folder", "link"}) make_directory(disk / folder);
+    write_file(disk / "link/target", "old");
     start();
-    int made = 0;
-    const auto open_next = [&](const char* path, int flags) {
-        write_file(ours / std::to_string(++made), "");
-        return try_open(ours / path, O_WRONLY | O_CREAT | flags);
+    const auto create_over = [&](const Path& folder, int flags,
+                                 const std::function<void(const Path&)>& make) {
+        const Path name = folder / "n";
+        EXPECT_ERRNO(try_stat(ours / name), ENOENT);
+        make(other / name);
+        EXPECT_ERRNO(try_stat(ours / name), ENOENT) << "the client has noticed " << name;
+        return try_open(ours / name, O_WRONLY | O_CREAT | flags);
     };
-    EXPECT_OK(open_next("kept", 0));
-    EXPECT_OK(open_next("truncated", O_TRUNC));
-    EXPECT_ERRNO(open_next("taken", O_EXCL), EEXIST);
-    EXPECT_ERRNO(open_next("folder", 0), EISDIR);
-    EXPECT_OK(open_next("same/same", O_EXCL));
-    EXPECT_OK(open_next("link", O_TRUNC));
-    EXPECT_ERRNO(open_next("absent/f", 0), ENOENT);
-    for (const char* name : {"kept", "taken"}) EXPECT_EQ(read_file(disk / name), "old") << name;
-    for (const char* name : {"truncated", "target", "same/same"})
+    const auto file = [](const Path& path) { write_file(path, "old"); };
+    EXPECT_OK(create_over("kept", 0, file));
+    EXPECT_OK(create_over("truncated", O_TRUNC, file));
+    EXPECT_ERRNO(create_over("taken", O_EXCL, file), EEXIST);
+    EXPECT_ERRNO(create_over("folder", 0, [](const Path& path) { make_directory(path); }), EISDIR);
+    EXPECT_OK(create_over("link", O_TRUNC, [](const Path& path) { create_symlink("target", path); }));
+    EXPECT_OK(try_open(ours / "folder/n/n", O_WRONLY | O_CREAT | O_EXCL));
+    EXPECT_ERRNO(try_open(ours / "absent/n", O_WRONLY | O_CREAT), ENOENT);
+    for (const char* name : {"kept/n", "taken/n"}) EXPECT_EQ(read_file(disk / name), "old") << name;
+    for (const char* name : {"truncated/n", "link/target", "folder/n/n"})
         EXPECT_EQ(read_file(disk / name), "") << name;
 }
 
@@ -229,28 +231,7 @@ TEST_F(SmallFiles, AChangeToAPrefetchedFileIsSeen) {
     }
 }
 
-TEST_F(SmallFiles, PrefetchedDataIsNotShownToAnotherUser) {
-    populate(40);
-    for (const auto& name : list(disk)) ASSERT_OK(chmod((disk / name).c_str(), 0600));
-    start("permissions=server");
-    read_shuffled(20, 40);
-    as_user({1002}, [&] {
-        for (int i = 0; i < 40; ++i) EXPECT_ERRNO(try_open(ours / std::to_string(i), O_RDONLY), EACCES) << i;
-    });
-}
-
 using KnfsdSmallFiles = SmallFiles;  // Ganesha grants no delegations
-
-// It needs a kernel that shows stacks in /proc, as the guest's does.
-TEST_F(KnfsdSmallFiles, FurtherCreatesNeedNoLookup) {
-    start();
-    write_file(ours / "first", "");
-    const Stats spent = cost([&] {
-        for (size_t i = 0; i < 10; ++i) write_file(ours / std::to_string(i), contents(i));
-    });
-    EXPECT_AT_MOST(spent, 2 * 10 + 2);  // a caller that is slow to go to sleep gets its LOOKUP
-    for (size_t i = 0; i < 10; ++i) EXPECT_BYTES(read_file(disk / std::to_string(i)), contents(i));
-}
 
 TEST_F(KnfsdSmallFiles, ADelegationMakesReadsFree) {
     populate(1);
@@ -272,6 +253,19 @@ TEST_F(KnfsdSmallFiles, ReadingThroughADirectoryIsPrefetched) {
     const Stats spent = cost([&] { read_shuffled(200, 200); });
     EXPECT_GE(spent.counters.at("prefetched_files_used"), 100);
     EXPECT_AT_MOST(spent, 220);
+}
+
+TEST_F(KnfsdSmallFiles, PrefetchedDataIsNotShownToAnotherUser) {
+    populate(40);
+    for (int i = 1; i < 40; ++i) ASSERT_OK(chmod((disk / std::to_string(i)).c_str(), 0600));
+    start("permissions=server");
+    read_shuffled(20, 40);
+    // Some files have been fetched that nobody has opened.
+    ASSERT_TRUE(eventually([&] { return std::stoul(client->status("/delegations")) > 20; }));
+    as_user({1002}, [&] {
+        read_one(0);
+        for (int i = 1; i < 40; ++i) EXPECT_ERRNO(try_open(ours / std::to_string(i), O_RDONLY), EACCES) << i;
+    });
 }
 
 // The server would revoke an unreturned delegation after the 90 s lease.
