@@ -47,6 +47,7 @@ protected:
             for (const auto& name : names)
                 EXPECT_BYTES(read_file(folder / name), read_file(disk / name)) << name;
         }
+        for (const auto& name : names) remove(folders[0] / name);  // a long test would fill the disk
     }
 
 private:
