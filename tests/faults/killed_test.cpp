@@ -47,6 +47,12 @@ protected:
         caller.signal(SIGKILL);
         ASSERT_TRUE(eventually([&] { return !caller.running(); })) << "it outlived SIGKILL";
         proxy_.set_hook({});
+        // A look meanwhile may get the old state, or wait, but what it leaves in the caches must not last.
+        Process& onlooker = callers_.emplace_back([&] {
+            std::ignore = view_of(mount_->path());
+            return 0;
+        });
+        std::ignore = eventually([&] { return !onlooker.running(); }, 300ms);
         proxy_.heal();
         EXPECT_TRUE(eventually([&] { return view_of(mount_->path()) == view_of(folder_); }, 5s))
             << "the mount shows " << view_of(mount_->path()) << "\nthe server has " << view_of(folder_);
