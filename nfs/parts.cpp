@@ -2,7 +2,8 @@
 
 namespace nfs {
 
-Volume::Parts::Parts(Config configuration, xprt::PoolLimits limits) : config(std::move(configuration)), pool(limits) {
+Volume::Parts::Parts(Config configuration, xprt::PoolLimits limits)
+    : config(std::move(configuration)), pool(limits) {
     events.add(*this);
     pool.on_pressure([this] {
         blocks.relieve();
@@ -33,7 +34,9 @@ void Volume::Parts::delegation_recalled(const FileHandle& file) {
 
 bool Volume::Parts::delegation_reclaimed(const std::shared_ptr<Delegation>& delegation, uint64_t change) {
     const NodeRef node = nodes.find(delegation->file);
-    if (!node || !node->delegation() || node->stat().change != change || node->being_changed() || files.has_writer(*node)) return false;
+    if (!node || !node->delegation() || node->stat().change != change || node->being_changed() ||
+        files.has_writer(*node))
+        return false;
     // A rename would have moved the change attribute, so what the old one vouched for still holds.
     delegation->granted = Nodes::set_delegation(*node, delegation)->granted;
     return true;
@@ -42,7 +45,8 @@ bool Volume::Parts::delegation_reclaimed(const std::shared_ptr<Delegation>& dele
 std::optional<CallbackTarget::Version> Volume::Parts::version_of(const FileHandle& file) {
     const NodeRef node = nodes.find(file);
     if (!node) return std::nullopt;
-    return CallbackTarget::Version{node->stat().change + (writer.has_unsent(*node) ? 1 : 0), writer.size_of(*node)};
+    return CallbackTarget::Version{node->stat().change + (writer.has_unsent(*node) ? 1 : 0),
+                                   writer.size_of(*node)};
 }
 
 }  // namespace nfs

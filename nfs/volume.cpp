@@ -13,17 +13,20 @@ base::Result<xprt::PoolLimits> Volume::pool_limits(const Config& config) {
     return xprt::fit_memlock(limits, Links::count(config));
 }
 
-Volume::Volume(Config config, xprt::PoolLimits limits) : parts_(std::make_unique<Parts>(std::move(config), limits)) {}
+Volume::Volume(Config config, xprt::PoolLimits limits)
+    : parts_(std::make_unique<Parts>(std::move(config), limits)) {}
 
 Volume::~Volume() = default;
 
 Outcome<> Volume::start() {
     constexpr size_t kReadyBuffers = 32 << 20;
     Parts& parts = *parts_;
-    base::Result<Export> mounted = co_await mount_export(parts.config, parts.client, parts.id_map, parts.nodes);
+    base::Result<Export> mounted =
+        co_await mount_export(parts.config, parts.client, parts.id_map, parts.nodes);
     if (!mounted) co_return base::fail(mounted);
     parts.mounted = std::move(*mounted);
-    if (parts.config.protocol == xprt::Protocol::rdma) parts.pool.reserve(std::min(kReadyBuffers, parts.pool.capacity()));
+    if (parts.config.protocol == xprt::Protocol::rdma)
+        parts.pool.reserve(std::min(kReadyBuffers, parts.pool.capacity()));
     co_return base::Result<>{};
 }
 
@@ -33,13 +36,21 @@ base::Task<> Volume::stop() {
     co_await parts_->client.stop();
 }
 
-void Volume::abort() { parts_->client.session().abort(); }
+void Volume::abort() {
+    parts_->client.session().abort();
+}
 
-bool Volume::aborted() const { return parts_->client.session().aborted(); }
+bool Volume::aborted() const {
+    return parts_->client.session().aborted();
+}
 
-void Volume::observe(Observer& observer) { parts_->events.add(observer); }
+void Volume::observe(Observer& observer) {
+    parts_->events.add(observer);
+}
 
-const Config& Volume::config() const { return parts_->config; }
+const Config& Volume::config() const {
+    return parts_->config;
+}
 
 Abilities Volume::abilities() const {
     const Export& mounted = parts_->mounted;
@@ -63,17 +74,29 @@ Report Volume::report() const {
     return report;
 }
 
-uint64_t Volume::failed_writes() const { return parts_->writer.failures(); }
+uint64_t Volume::failed_writes() const {
+    return parts_->writer.failures();
+}
 
-xprt::Pool& Volume::pool() { return parts_->pool; }
+xprt::Pool& Volume::pool() {
+    return parts_->pool;
+}
 
-const NodeRef& Volume::root() const { return parts_->mounted.root; }
+const NodeRef& Volume::root() const {
+    return parts_->mounted.root;
+}
 
-void Volume::pin(Node& node) { Names::pin(node); }
+void Volume::pin(Node& node) {
+    Names::pin(node);
+}
 
-void Volume::unpin(Node& node) { parts_->names.unpin(node); }
+void Volume::unpin(Node& node) {
+    parts_->names.unpin(node);
+}
 
-const Node* Volume::parent(const Node& node) const { return node.parent(); }
+const Node* Volume::parent(const Node& node) const {
+    return node.parent();
+}
 
 Description Volume::describe(const Node& node) const {
     const Parts& parts = *parts_;
@@ -88,9 +111,11 @@ Outcome<> Volume::stat(const NodeRef& node, const Caller& caller, bool current) 
     Parts& parts = *parts_;
     DirectoryPrefetcher& prefetcher = parts.directory_prefetcher;
     co_await parts.writer.drain(*node, caller);  // for the times that the writes will leave
-    if (current && parts.config.cto && !parts.nodes.delegated(*node, base::now())) co_return co_await parts.calls.refresh(*node, caller);
+    if (current && parts.config.cto && !parts.nodes.delegated(*node, base::now()))
+        co_return co_await parts.calls.refresh(*node, caller);
 
-    if (!parts.nodes.fresh(*node, base::now()) && node->parent() != nullptr && prefetcher.is_listing(*node->parent())) {
+    if (!parts.nodes.fresh(*node, base::now()) && node->parent() != nullptr &&
+        prefetcher.is_listing(*node->parent())) {
         const NodeRef directory = node->parent()->shared_from_this();
         co_await prefetcher.await_page(directory, caller);
     }
@@ -141,7 +166,8 @@ Outcome<std::vector<std::string>> Volume::list_xattrs(const NodeRef& node, const
     return parts_->metadata.list_xattrs(*node, caller);
 }
 
-Outcome<> Volume::set_xattr(const NodeRef& node, const Caller& caller, std::string_view name, std::string_view value, XattrMode mode) {
+Outcome<> Volume::set_xattr(const NodeRef& node, const Caller& caller, std::string_view name,
+                            std::string_view value, XattrMode mode) {
     return parts_->metadata.set_xattr(*node, caller, name, value, mode);
 }
 
@@ -149,7 +175,8 @@ Outcome<> Volume::remove_xattr(const NodeRef& node, const Caller& caller, std::s
     return parts_->metadata.set_xattr(*node, caller, name, std::nullopt, XattrMode::either);
 }
 
-Outcome<Entry> Volume::lookup(const NodeRef& directory, std::string_view name, const Caller& caller, Lookup how) {
+Outcome<Entry> Volume::lookup(const NodeRef& directory, std::string_view name, const Caller& caller,
+                              Lookup how) {
     Parts& parts = *parts_;
     DirectoryPrefetcher& prefetcher = parts.directory_prefetcher;
     if (!how.current) {
@@ -178,12 +205,13 @@ Entry Volume::peek(const Node& directory, std::string_view name) const {
     return known != nullptr ? parts_->names.entry_of(*known) : Entry{};
 }
 
-Outcome<Entry> Volume::make(const NodeRef& directory, std::string_view name, const Caller& caller, const NewObject& object,
-                            Permissions permissions) {
+Outcome<Entry> Volume::make(const NodeRef& directory, std::string_view name, const Caller& caller,
+                            const NewObject& object, Permissions permissions) {
     return parts_->tree.make(*directory, name, caller, object, permissions);
 }
 
-Outcome<Entry> Volume::link(const NodeRef& node, const NodeRef& directory, std::string_view name, const Caller& caller) {
+Outcome<Entry> Volume::link(const NodeRef& node, const NodeRef& directory, std::string_view name,
+                            const Caller& caller) {
     const Tree::Place place{*directory, name, node};
     co_return co_await parts_->tree.link(place, caller);
 }
@@ -192,8 +220,8 @@ Outcome<> Volume::remove(const NodeRef& directory, std::string_view name, const 
     return parts_->remover.remove(*directory, name, caller);
 }
 
-Outcome<Entry> Volume::rename(const NodeRef& from, std::string_view from_name, const NodeRef& to, std::string_view to_name,
-                              const Caller& caller) {
+Outcome<Entry> Volume::rename(const NodeRef& from, std::string_view from_name, const NodeRef& to,
+                              std::string_view to_name, const Caller& caller) {
     return parts_->remover.rename(*from, from_name, *to, to_name, caller);
 }
 
@@ -205,10 +233,12 @@ Outcome<DirectoryRef> Volume::open_directory(const NodeRef& directory, const Cal
 }
 
 Outcome<std::span<const Listed>> Volume::read_directory(OpenDirectory& directory, uint64_t cookie) {
-    return parts_->listings.read(directory, cookie, parts_->directory_prefetcher.attributes_wanted(*directory.node));
+    return parts_->listings.read(directory, cookie,
+                                 parts_->directory_prefetcher.attributes_wanted(*directory.node));
 }
 
-Outcome<Entry> Volume::open(const NodeRef& directory, std::string_view name, const Caller& caller, OpenMode mode) {
+Outcome<Entry> Volume::open(const NodeRef& directory, std::string_view name, const Caller& caller,
+                            OpenMode mode) {
     const NodeRef expected = Names::node_of(*directory, name);
     co_await parts_->file_prefetcher.note_open(expected, caller, mode);
     co_return co_await parts_->opener.open(*directory, name, caller, mode);
@@ -219,7 +249,8 @@ Outcome<FileRef> Volume::open(const NodeRef& node, const Caller& caller, OpenMod
     co_return co_await parts_->opener.open(node, caller, mode);
 }
 
-Outcome<Entry> Volume::create(const NodeRef& directory, std::string_view name, const Caller& caller, const Creation& creation) {
+Outcome<Entry> Volume::create(const NodeRef& directory, std::string_view name, const Caller& caller,
+                              const Creation& creation) {
     return parts_->creator.create(*directory, name, caller, creation);
 }
 
@@ -227,17 +258,23 @@ base::Task<> Volume::close(FileRef file) {
     return parts_->files.close(std::unique_ptr<OpenFile>(file.release()));
 }
 
-Outcome<std::vector<xprt::Buffer>> Volume::read(OpenFile& file, const Caller& caller, uint64_t offset, size_t size, bool direct) {
+Outcome<std::vector<xprt::Buffer>> Volume::read(OpenFile& file, const Caller& caller, uint64_t offset,
+                                                size_t size, bool direct) {
     return parts_->reader.read(file, file.acting_for(caller), offset, size, direct);
 }
 
-xprt::Buffer Volume::take_contents(OpenFile& file) { return parts_->reader.take_whole(*file.node); }
+xprt::Buffer Volume::take_contents(OpenFile& file) {
+    return parts_->reader.take_whole(*file.node);
+}
 
-Outcome<uint64_t> Volume::write(OpenFile& file, const Caller& caller, uint64_t offset, xprt::Buffer data, WriteMode mode) {
+Outcome<uint64_t> Volume::write(OpenFile& file, const Caller& caller, uint64_t offset, xprt::Buffer data,
+                                WriteMode mode) {
     return parts_->writer.write(file, file.acting_for(caller), offset, std::move(data), mode);
 }
 
-Outcome<> Volume::sync(OpenFile& file, const Caller& caller) { return parts_->writer.sync(file, caller, false); }
+Outcome<> Volume::sync(OpenFile& file, const Caller& caller) {
+    return parts_->writer.sync(file, caller, false);
+}
 
 Outcome<> Volume::flush(OpenFile& file, const Caller& caller, LockOwner owner) {
     base::Result<> synced;
@@ -247,7 +284,8 @@ Outcome<> Volume::flush(OpenFile& file, const Caller& caller, LockOwner owner) {
     co_return synced ? unlocked : synced;
 }
 
-Outcome<> Volume::allocate(OpenFile& file, const Caller& caller, uint64_t offset, uint64_t length, bool punch) {
+Outcome<> Volume::allocate(OpenFile& file, const Caller& caller, uint64_t offset, uint64_t length,
+                           bool punch) {
     return parts_->metadata.allocate(file, file.acting_for(caller), offset, length, punch);
 }
 
@@ -255,13 +293,15 @@ Outcome<uint64_t> Volume::seek(OpenFile& file, const Caller& caller, uint64_t of
     return parts_->metadata.seek(file, file.acting_for(caller), offset, hole);
 }
 
-Outcome<uint64_t> Volume::copy(OpenFile& from, uint64_t from_offset, OpenFile& to, uint64_t to_offset, uint64_t count,
-                               const Caller& caller) {
+Outcome<uint64_t> Volume::copy(OpenFile& from, uint64_t from_offset, OpenFile& to, uint64_t to_offset,
+                               uint64_t count, const Caller& caller) {
     return parts_->metadata.copy(from, from_offset, to, to_offset, count, to.acting_for(caller));
 }
 
-Outcome<> Volume::set_lock(OpenFile& file, const Caller& caller, const LockRequest& request, const std::stop_token& interrupt) {
-    if (request.range.type == LockType::none) co_return co_await parts_->locker.unlock(*file.node, caller, request.owner, request.range);
+Outcome<> Volume::set_lock(OpenFile& file, const Caller& caller, const LockRequest& request,
+                           const std::stop_token& interrupt) {
+    if (request.range.type == LockType::none)
+        co_return co_await parts_->locker.unlock(*file.node, caller, request.owner, request.range);
     // No cache drops what it has by itself when a lock is taken.
     const Caller locker{file.opener.identity, caller.tag, caller.party};
     co_return co_await parts_->locker.lock(file, locker, request, interrupt);
@@ -272,7 +312,9 @@ Outcome<LockConflict> Volume::test_lock(OpenFile& file, const Caller& caller, co
     co_return co_await parts_->locker.test(file, tester, request);
 }
 
-bool Volume::holds_lock(const Node& node, LockOwner owner) const { return parts_->locks.find(node, owner) != nullptr; }
+bool Volume::holds_lock(const Node& node, LockOwner owner) const {
+    return parts_->locks.find(node, owner) != nullptr;
+}
 
 Outcome<Report> probe(const Config& config) {
     const base::Result<xprt::PoolLimits> limits = Volume::pool_limits(config);

@@ -11,7 +11,9 @@ public:
     using Sweep = std::function<bool(base::Time now)>;
 
     template <class T>
-    void spawn(base::Task<T> task) { tasks_.spawn(std::move(task)); }
+    void spawn(base::Task<T> task) {
+        tasks_.spawn(std::move(task));
+    }
     void add(Sweep sweep) { sweeps_.push_back(std::move(sweep)); }
 
     // Something must be swept in time; or at once, because a cache is full. The timer runs only while some

@@ -25,7 +25,8 @@ public:
 
     [[nodiscard]] static Origin made_by(const Caller& caller) { return {true, caller.through}; }
 
-    void data_changed(const Node& node, Origin origin, uint64_t first = 0, uint64_t end = kToEndOfFile) const {
+    void data_changed(const Node& node, Origin origin, uint64_t first = 0,
+                      uint64_t end = kToEndOfFile) const {
         for (NodeListener* part : parts_) part->data_changed(node, first, end);
         for (Observer* front_end : front_ends_) front_end->data_changed(node, first, end, origin);
     }

@@ -13,7 +13,8 @@ namespace {
 
 // Where the change attribute comes from a coarse clock, only the others tell two states apart.
 bool same_state(const Stat& a, const Stat& b) {
-    return a.change == b.change && a.size == b.size && a.mtime == b.mtime && a.mode == b.mode && a.links == b.links;
+    return a.change == b.change && a.size == b.size && a.mtime == b.mtime && a.mode == b.mode &&
+           a.links == b.links;
 }
 
 // Leaves what the reply does not have as it is known.
@@ -62,17 +63,20 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
     if (superseded(node, told, sent, own)) return evidence;
     const Author author = author_of(node, told, own);
     // The reply to the change that is on its way will tell whether this is all that happened.
-    if (author == Author::another && node.is_directory() && node.changing_ > 0 && own == nullptr) return evidence;
+    if (author == Author::another && node.is_directory() && node.changing_ > 0 && own == nullptr)
+        return evidence;
 
     const bool first = node.arrived_ == base::Time{};
     const bool full = attributes.present.has(Attr::type);
-    const bool other_rights = told.mode != node.stat_.mode || told.uid != node.stat_.uid || told.gid != node.stat_.gid;
+    const bool other_rights =
+        told.mode != node.stat_.mode || told.uid != node.stat_.uid || told.gid != node.stat_.gid;
     const base::Time now = base::now();
     // As in nfs(5): the longer a file has stayed the same, the longer its attributes are believed.
     if (author != Author::nobody || now - node.fetched_ >= node.lifetime_) {
         const base::Duration shortest = node.is_directory() ? config_.acdirmin : config_.acregmin;
         const base::Duration longest = node.is_directory() ? config_.acdirmax : config_.acregmax;
-        node.lifetime_ = std::min(author != Author::nobody ? shortest : std::max(shortest, node.lifetime_ * 2), longest);
+        node.lifetime_ =
+            std::min(author != Author::nobody ? shortest : std::max(shortest, node.lifetime_ * 2), longest);
     }
     node.stat_ = told;
     node.arrived_ = now;
@@ -93,14 +97,19 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
         events_.attributes_changed(node, {});
         drop_content(node);
         // What this client did to the directory may have been undone by the time of these attributes.
-        if (own == nullptr || own->info == nullptr || own->info->after == told.change) evidence.as_of = base::now();
+        if (own == nullptr || own->info == nullptr || own->info->after == told.change)
+            evidence.as_of = base::now();
     }
     evidence.current = true;
     return evidence;
 }
 
 OwnChange::OwnChange(Nodes& nodes, Node& node, const Caller& caller, std::optional<Writing> writing)
-    : nodes_(nodes), node_(node), origin_(Events::made_by(caller)), writing_(writing), expected_(node.stat_.change) {
+    : nodes_(nodes),
+      node_(node),
+      origin_(Events::made_by(caller)),
+      writing_(writing),
+      expected_(node.stat_.change) {
     ++node.changing_;
     if (!writing) return;
     if (node.writing_++ == 0) node.least_size_ = node.greatest_size_ = node.stat_.size;

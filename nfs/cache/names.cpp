@@ -11,7 +11,8 @@ bool Name::undisputed() const {
     return seen_ > directory_.invalidated();
 }
 
-Names::Names(const Config& config, const Events& events, Chores& chores) : config_(config), events_(events), chores_(chores) {
+Names::Names(const Config& config, const Events& events, Chores& chores)
+    : config_(config), events_(events), chores_(chores) {
     chores.add([this](base::Time now) { return sweep(now); });
 }
 
@@ -58,7 +59,8 @@ Entry Names::record(Node& directory, std::string_view text, NodeRef node, const 
     return entry_of(name);
 }
 
-Entry Names::set(Node& directory, std::string_view text, NodeRef node, const Evidence& evidence, Origin origin) {
+Entry Names::set(Node& directory, std::string_view text, NodeRef node, const Evidence& evidence,
+                 Origin origin) {
     Name& name = obtain(directory, text);
     events_.name_changed(directory, text, name.node_.get(), origin);
     name.ordered_ = base::now();

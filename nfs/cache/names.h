@@ -16,7 +16,9 @@ public:
     [[nodiscard]] static NodeRef node_of(const Node& directory, std::string_view text);
     // How much longer the name may be used; zero if not at all.
     [[nodiscard]] base::Duration time_left(const Name& name, base::Time now) const;
-    [[nodiscard]] Entry entry_of(const Name& name) const { return {name.node_, time_left(name, base::now())}; }
+    [[nodiscard]] Entry entry_of(const Name& name) const {
+        return {name.node_, time_left(name, base::now())};
+    }
     // Whether the name was seen while the node's delegation was held, and so cannot have changed.
     [[nodiscard]] static bool seen_under(const Name& name, const Delegation& delegation) {
         return name.seen_ > delegation.granted;

@@ -104,11 +104,11 @@ private:
     base::Time ordered_;   // of crossed replies that show the same change, those sent after this are newer
     base::Time presumed_;
     base::Time invalidated_;
-    base::Time changed_;                          // when this client's latest change ended
+    base::Time changed_;                         // when this client's latest change ended
     base::Time first_read_ = base::Time::max();  // of the data that may still be cached somewhere
 
-    unsigned changing_ = 0;  // this client's changes that are on the wire
-    unsigned writing_ = 0;   // those of them that a writer makes
+    unsigned changing_ = 0;                        // this client's changes that are on the wire
+    unsigned writing_ = 0;                         // those of them that a writer makes
     uint64_t least_size_ = 0, greatest_size_ = 0;  // that those can leave the file with
 };
 

@@ -107,14 +107,17 @@ void Nodes::grant(Node& node, const Identity& identity, uint32_t allowed, const 
 }
 
 void Nodes::revoke(Node& node, std::optional<uint32_t> uid) {
-    std::erase_if(node.grants_, [uid](const Node::Grant& known) { return !uid || known.identity.uid() == uid; });
+    std::erase_if(node.grants_,
+                  [uid](const Node::Grant& known) { return !uid || known.identity.uid() == uid; });
 }
 
 bool Nodes::allows(const Node& node, const Identity& identity, uint32_t wanted, base::Time now) const {
     // The server's idea of a user's groups can change while the file does not.
     const base::Duration longest = node.is_directory() ? config_.acdirmax : config_.acregmax;
-    return fresh(node, now) && std::any_of(node.grants_.begin(), node.grants_.end(), [&](const Node::Grant& known) {
-               return (wanted & ~known.allowed) == 0 && now - known.checked < longest && known.identity == identity;
+    return fresh(node, now) &&
+           std::any_of(node.grants_.begin(), node.grants_.end(), [&](const Node::Grant& known) {
+               return (wanted & ~known.allowed) == 0 && now - known.checked < longest &&
+                      known.identity == identity;
            });
 }
 

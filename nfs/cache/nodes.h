@@ -39,24 +39,31 @@ public:
     // The server no longer has the node, so its attributes are not worth checking.
     void give_up(Node& node);
     // Data has been fetched, by a call that was sent then.
-    static void note_read(Node& node, base::Time sent) { node.first_read_ = std::min(node.first_read_, sent); }
+    static void note_read(Node& node, base::Time sent) {
+        node.first_read_ = std::min(node.first_read_, sent);
+    }
     // Drops data that was fetched before a change which was only presumed to be this client's.
     void resolve_doubt(Node& node);
     static void set_link_target(Node& node, std::string_view target);
     // Gives the delegation that the node had before.
     static std::shared_ptr<Delegation> set_delegation(Node& node, std::shared_ptr<Delegation> delegation);
 
-    [[nodiscard]] bool delegated(const Node& node, base::Time now) const { return client_.trusts(node.delegation_, now); }
+    [[nodiscard]] bool delegated(const Node& node, base::Time now) const {
+        return client_.trusts(node.delegation_, now);
+    }
     // How much longer the attributes may be used; zero if not at all.
     [[nodiscard]] base::Duration time_left(const Node& node, base::Time now) const;
-    [[nodiscard]] bool fresh(const Node& node, base::Time now) const { return time_left(node, now).count() > 0; }
+    [[nodiscard]] bool fresh(const Node& node, base::Time now) const {
+        return time_left(node, now).count() > 0;
+    }
 
     // Keeps the result of an ACCESS that followed the node's attributes.
     static void grant(Node& node, const Identity& identity, uint32_t allowed, const Evidence& evidence);
     // The server has refused a user something, or everyone's rights may have changed.
     static void revoke(Node& node, std::optional<uint32_t> uid = {});
     // Whether the server is known to allow all of `wanted`. A denial is never remembered.
-    [[nodiscard]] bool allows(const Node& node, const Identity& identity, uint32_t wanted, base::Time now) const;
+    [[nodiscard]] bool allows(const Node& node, const Identity& identity, uint32_t wanted,
+                              base::Time now) const;
 
 private:
     friend class Node;
@@ -99,7 +106,8 @@ public:
 
     // The change attribute that the same COMPOUND found just before the change.
     void began_at(uint64_t change);
-    // The change was made. These are the attributes after it, if any came, and its change_info, if it has one.
+    // The change was made. These are the attributes after it, if any came, and its change_info, if it has
+    // one.
     Evidence confirm(const Attributes* after, base::Time sent, const ChangeInfo* info = nullptr);
 
 private:

@@ -19,7 +19,8 @@ void Blocks::fetch_ahead(const FileAccess& file, const Caller& caller, uint64_t 
     cache(*file.node, fetch(file, caller, offset, length));
 }
 
-base::Task<> Blocks::send(BlockPtr block, NodeRef node, std::shared_ptr<Open> open, std::shared_ptr<Lock> lock, Caller caller) {
+base::Task<> Blocks::send(BlockPtr block, NodeRef node, std::shared_ptr<Open> open,
+                          std::shared_ptr<Lock> lock, Caller caller) {
     Compound compound("READ");
     const auto asked = compound.putfh(node->handle()).require(lock).read(open, block->offset, block->length);
     ++on_wire_;
@@ -67,7 +68,8 @@ Blocks::Found Blocks::find(const Node& node, uint64_t offset) const {
     if (blocks == cached_.end()) return found;
     const auto after = blocks->second.upper_bound(offset);
     if (after != blocks->second.end()) found.next = after->first;
-    if (after != blocks->second.begin() && std::prev(after)->second->end() > offset) found.block = std::prev(after)->second;
+    if (after != blocks->second.begin() && std::prev(after)->second->end() > offset)
+        found.block = std::prev(after)->second;
     return found;
 }
 

@@ -7,7 +7,8 @@ namespace nfs {
 
 // One READ: on the wire, or arrived and waiting for whoever it was read ahead for.
 struct Block : AutoUnlink {
-    Block(size_t& budget_used, uint64_t start, uint32_t count) : used(budget_used), offset(start), length(count) {}
+    Block(size_t& budget_used, uint64_t start, uint32_t count)
+        : used(budget_used), offset(start), length(count) {}
     ~Block() { used -= charge; }
     [[nodiscard]] uint64_t end() const { return offset + length; }
 
@@ -39,8 +40,8 @@ public:
     };
     // What the cache has at an offset.
     struct Found {
-        BlockPtr block;                   // that covers it
-        uint64_t next = kToEndOfFile;     // where the next one starts
+        BlockPtr block;                // that covers it
+        uint64_t next = kToEndOfFile;  // where the next one starts
     };
 
     explicit Blocks(Uses uses);
@@ -66,7 +67,8 @@ public:
     void relieve();
 
 private:
-    base::Task<> send(BlockPtr block, NodeRef node, std::shared_ptr<Open> open, std::shared_ptr<Lock> lock, Caller caller);
+    base::Task<> send(BlockPtr block, NodeRef node, std::shared_ptr<Open> open, std::shared_ptr<Lock> lock,
+                      Caller caller);
     void cache(const Node& node, const BlockPtr& block);
     bool sweep(base::Time now);
     void data_changed(const Node& node, uint64_t first, uint64_t end) override { drop(node, first, end); }

@@ -2,7 +2,8 @@
 
 namespace nfs {
 
-base::Task<Answer> Calls::call(Node& node, Compound& compound, const Caller& caller, Client::Opening* opening) {
+base::Task<Answer> Calls::call(Node& node, Compound& compound, const Caller& caller,
+                               Client::Opening* opening) {
     const Caller fitted = fit_groups(caller, node);
     Answer response = co_await use_.client.call(compound, fitted, opening);
     if (response ? response->status == Status::access : response.error().code == EACCES)

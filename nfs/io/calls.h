@@ -20,7 +20,8 @@ public:
     explicit Calls(Uses uses) : use_(uses) {}
 
     // Client::call with the groups that matter for the node, and with owners mapped to ids.
-    base::Task<Answer> call(Node& node, Compound& compound, const Caller& caller, Client::Opening* opening = nullptr);
+    base::Task<Answer> call(Node& node, Compound& compound, const Caller& caller,
+                            Client::Opening* opening = nullptr);
     // The caller, with the groups that the node, its directory and their ACLs name among those that are sent.
     [[nodiscard]] static Caller fit_groups(Caller caller, const Node& node);
     // The server no longer knows the node, so the path to it is suspect.

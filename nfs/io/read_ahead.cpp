@@ -61,7 +61,8 @@ void Reader::follow_stream(const Span& span, FileAccess::Pattern::Stream& stream
 void Reader::follow_scatter(const Span& span, FileAccess::Pattern& pattern) {
     const uint64_t offset = span.offset, end = span.end;
     const uint64_t size = span.file.node->stat().size;
-    if ((end - offset < kLargeRead && pattern.touched.empty()) || size > kMaxScatterFile * use_.pool.capacity())
+    if ((end - offset < kLargeRead && pattern.touched.empty()) ||
+        size > kMaxScatterFile * use_.pool.capacity())
         return;
     pattern.touched.resize(std::max<size_t>(pattern.touched.size(), size / kLargeRead + 1));
     for (uint64_t at = (offset + kLargeRead / 2) / kLargeRead;

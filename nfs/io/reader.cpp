@@ -10,7 +10,8 @@ namespace {
 constexpr uint64_t kSplitSize = 256 << 10;
 
 // One buffer of `size` bytes: the server's data, then zeros, with pending writes laid over both.
-Reader::Data overlay(const Reader::Data& data, uint64_t offset, size_t size, const std::vector<Writer::Piece>& writes) {
+Reader::Data overlay(const Reader::Data& data, uint64_t offset, size_t size,
+                     const std::vector<Writer::Piece>& writes) {
     const xprt::Buffer merged = xprt::Buffer::on_heap(size);
     uint8_t* next = merged.data();
     for (const xprt::Buffer& piece : data) next = std::copy_n(piece.data(), piece.size(), next);
@@ -24,11 +25,12 @@ Reader::Data overlay(const Reader::Data& data, uint64_t offset, size_t size, con
 
 // The file may have been written beyond the end that a block found when it was read ahead.
 bool Reader::Span::ends_with(const Block& block) const {
-    return block.arrived && block.eof && (block.charge == 0 || block.offset + block.data->size() >= file_size);
+    return block.arrived && block.eof &&
+           (block.charge == 0 || block.offset + block.data->size() >= file_size);
 }
 
 Outcome<Reader::Data> Reader::read(FileAccess& file, Caller caller, uint64_t offset, size_t size,
-                                                    bool direct) {
+                                   bool direct) {
     // A read holds some buffers while it waits for others, so those in progress must fit the pool together.
     while (demand_bytes_ > 0 && demand_bytes_ + size > use_.pool.capacity() / 8)
         co_await use_.monitor.wait(demand_done_, caller, Reason::buffers);
@@ -94,7 +96,8 @@ Outcome<Reader::Data> Reader::gather(const Span& span, std::vector<BlockPtr> blo
             }
             if (offset >= data_end && span.ends_with(*block)) co_return data;
             // The server sent less than it was asked for, or read-ahead failed, perhaps for another user.
-            if (offset < block_end) block = use_.blocks.fetch(span.file, span.caller, offset, block_end - offset);
+            if (offset < block_end)
+                block = use_.blocks.fetch(span.file, span.caller, offset, block_end - offset);
         }
     }
     co_return data;
@@ -102,7 +105,8 @@ Outcome<Reader::Data> Reader::gather(const Span& span, std::vector<BlockPtr> blo
 
 xprt::Buffer Reader::take_whole(const Node& node) {
     const BlockPtr block = use_.blocks.find(node, 0).block;
-    if (!block || !block->arrived || !block->data || block->data->size() != use_.writer.size_of(node)) return {};
+    if (!block || !block->arrived || !block->data || block->data->size() != use_.writer.size_of(node))
+        return {};
     use_.monitor.counters.bytes_read += block->data->size();
     return use_.blocks.serve(*block, 0, block->data->size());
 }

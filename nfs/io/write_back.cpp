@@ -85,12 +85,14 @@ Outcome<> Writer::write_out(WriteQueue& queue, Extent& extent) {
         const bool follows = queue.checking && !extent.awaited;
         while (follows && queue.checking) co_await queue.progress.wait();
         const bool checks = !follows && !node.being_changed();
-        OwnChange change(use_.nodes, node, extent.writer, OwnChange::Writing{.greatest_size = extent.end(), .is_write = true});
+        OwnChange change(use_.nodes, node, extent.writer,
+                         OwnChange::Writing{.greatest_size = extent.end(), .is_write = true});
         Compound compound("WRITE");
         compound.putfh(node.handle()).require(extent.lock);
         if (at_risk) compound.only_in_epoch(*at_risk);
         const auto before = checks ? compound.getattr({Attr::change}) : Asked<Attributes>();
-        const auto asked = compound.write(extent.open, extent.offset + done, wanted, data.slice(done, data.size() - done));
+        const auto asked =
+            compound.write(extent.open, extent.offset + done, wanted, data.slice(done, data.size() - done));
         const auto after = compound.getattr(kVolatileAttrs);
         if (checks) queue.checking = true;
         const Answer response = co_await use_.calls.call(node, compound, extent.writer);
@@ -132,8 +134,8 @@ void Writer::note_failure(WriteQueue& queue, Extent& extent, const base::Error& 
         ++queue.failures;
         queue.failure = error;
         const Name* name = queue.node->name();
-        base::log::warning("a delayed write to {} failed: {}", name != nullptr ? base::printable(name->text()) : "a file",
-                           base::describe(error));
+        base::log::warning("a delayed write to {} failed: {}",
+                           name != nullptr ? base::printable(name->text()) : "a file", base::describe(error));
     }
     use_.nodes.invalidate(*queue.node);  // caches show bytes that the file does not have
 }
@@ -152,7 +154,8 @@ void Writer::advance(WriteQueue& queue) {
 
     bool due = queue.unstable_bytes >= std::min(kCommitEvery, budget() / 4);
     if (!due && extents.front()->serial <= queue.commit_wanted) {
-        const auto wanted_end = extents.begin() + static_cast<ptrdiff_t>(queue.commit_wanted - extents.front()->serial + 1);
+        const auto wanted_end =
+            extents.begin() + static_cast<ptrdiff_t>(queue.commit_wanted - extents.front()->serial + 1);
         due = std::all_of(extents.begin(), wanted_end, std::mem_fn(&Extent::written));
     }
     if (due) use_.chores.spawn(commit(queue.shared_from_this()));

@@ -30,12 +30,13 @@ WriteQueue* Writer::queue_of(const Node& node) const {
 
 void Writer::admit(FileAccess& file) {
     WriteQueue* known = queue_of(*file.node);
-    const QueuePtr queue = known != nullptr ? known->shared_from_this() : std::make_shared<WriteQueue>(queues_, file.node);
+    const QueuePtr queue =
+        known != nullptr ? known->shared_from_this() : std::make_shared<WriteQueue>(queues_, file.node);
     file.writes = {queue, queue->failures, queue->failures};
 }
 
 Outcome<uint64_t> Writer::write(FileAccess& file, Caller caller, uint64_t offset, xprt::Buffer data,
-                                                 WriteMode mode) {
+                                WriteMode mode) {
     if (!file.writable()) co_return base::fail(EBADF);
     Node& node = *file.node;
     WriteQueue& queue = *file.writes.queue;
@@ -45,7 +46,8 @@ Outcome<uint64_t> Writer::write(FileAccess& file, Caller caller, uint64_t offset
     }
     const std::shared_ptr<Lock> lock = use_.locks.covering(file);
     if (lock && lock->health == State::Health::lost) co_return base::fail(EIO);
-    if (std::exchange(file.writes.seen_by_write, queue.failures) != queue.failures) co_return tl::unexpected(queue.failure);
+    if (std::exchange(file.writes.seen_by_write, queue.failures) != queue.failures)
+        co_return tl::unexpected(queue.failure);
     if (mode.append) offset = size_of(node);
     const uint64_t end = offset + data.size();
     if (end > use_.mounted.info.max_file_size) co_return base::fail(EFBIG);
@@ -111,11 +113,13 @@ bool Writer::merge(FileAccess& file, uint64_t offset, const xprt::Buffer& data, 
     return true;
 }
 
-ExtentPtr Writer::add(FileAccess& file, const Caller& caller, uint64_t offset, const xprt::Buffer& data, WriteMode mode) {
+ExtentPtr Writer::add(FileAccess& file, const Caller& caller, uint64_t offset, const xprt::Buffer& data,
+                      WriteMode mode) {
     WriteQueue& queue = *file.writes.queue;
     const uint32_t wsize = use_.mounted.wsize;
     const bool first = queue.extents.empty();
-    const bool streaming = !first && queue.extents.back()->end() == offset && queue.extents.back()->size >= wsize / 2 && !mode.stable;
+    const bool streaming = !first && queue.extents.back()->end() == offset &&
+                           queue.extents.back()->size >= wsize / 2 && !mode.stable;
     seal(queue);
 
     auto extent = std::make_shared<Extent>();
@@ -154,7 +158,8 @@ void Writer::recharge(Extent& extent, size_t charge) {
 }
 
 base::Task<> Writer::throttle(WriteQueue& queue, const Caller& caller) {
-    if (queue.extents.size() >= kMaxExtents / 2 && queue.commit_wanted < queue.extents.front()->serial) push(queue);
+    if (queue.extents.size() >= kMaxExtents / 2 && queue.commit_wanted < queue.extents.front()->serial)
+        push(queue);
     while (queue.unwritten_bytes > kMaxUnwrittenBytes || queue.unwritten > kMaxUnwrittenExtents ||
            queue.extents.size() > kMaxExtents) {
         co_await use_.monitor.wait(queue.progress, caller, Reason::writes);

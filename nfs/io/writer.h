@@ -34,7 +34,7 @@ public:
     // Gives the offset. `data` is pool memory, and is kept if it is large or no other can be had. It waits
     // while too much is pending.
     Outcome<uint64_t> write(FileAccess& file, Caller caller, uint64_t offset, xprt::Buffer data,
-                                             WriteMode mode);
+                            WriteMode mode);
     // Returns when earlier writes have reached the server, so that its attributes show them.
     base::Task<> drain(const Node& node, const Caller& caller);
     // Returns when earlier writes are stable, or have failed.
@@ -47,7 +47,9 @@ public:
     // The end of the furthest byte that is pending; 0 if none is.
     [[nodiscard]] uint64_t pending_end(const Node& node) const;
     // The size of the file once that has arrived.
-    [[nodiscard]] uint64_t size_of(const Node& node) const { return std::max(node.stat().size, pending_end(node)); }
+    [[nodiscard]] uint64_t size_of(const Node& node) const {
+        return std::max(node.stat().size, pending_end(node));
+    }
     // What is pending within a range, in the order written.
     [[nodiscard]] std::vector<Piece> pending(const Node& node, uint64_t offset, uint64_t end) const;
     // Whether the server has yet to see some of the file's writes.
@@ -61,7 +63,8 @@ private:
 
     [[nodiscard]] WriteQueue* queue_of(const Node& node) const;
     [[nodiscard]] bool merge(FileAccess& file, uint64_t offset, const xprt::Buffer& data, WriteMode mode);
-    ExtentPtr add(FileAccess& file, const Caller& caller, uint64_t offset, const xprt::Buffer& data, WriteMode mode);
+    ExtentPtr add(FileAccess& file, const Caller& caller, uint64_t offset, const xprt::Buffer& data,
+                  WriteMode mode);
     void recharge(Extent& extent, size_t charge);
     base::Task<> throttle(WriteQueue& queue, const Caller& caller);
     void seal(WriteQueue& queue);

@@ -2,7 +2,8 @@
 
 namespace nfs {
 
-Outcome<Entry> Creator::create(Node& directory, std::string_view name, const Caller& caller, const Creation& creation) {
+Outcome<Entry> Creator::create(Node& directory, std::string_view name, const Caller& caller,
+                               const Creation& creation) {
     constexpr int kMaxRounds = 64;  // another client may keep making and removing the name
     const Lookup and_open{true, creation.mode};
     for (int round = 0; round < kMaxRounds; ++round) {

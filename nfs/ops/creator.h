@@ -18,7 +18,8 @@ public:
 
     explicit Creator(Uses uses) : use_(uses) {}
 
-    Outcome<Entry> create(Node& directory, std::string_view name, const Caller& caller, const Creation& creation);
+    Outcome<Entry> create(Node& directory, std::string_view name, const Caller& caller,
+                          const Creation& creation);
 
 private:
     Outcome<> open_existing(Entry& entry, const Caller& caller, const Creation& creation);

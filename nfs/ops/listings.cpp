@@ -23,7 +23,8 @@ Outcome<PagePtr> Listings::page(NodeRef directory, Caller caller, Request reques
     if (const PagePtr page = use_.pages.find(*directory, request.cookie)) {
         while (!page->arrived) co_await use_.monitor.wait(page->arrival, caller, Reason::server);
         const bool enough = page->with_attributes || request.not_before == base::Time{};
-        if (page == use_.pages.find(*directory, request.cookie) && page->sent >= request.not_before && enough) co_return page;
+        if (page == use_.pages.find(*directory, request.cookie) && page->sent >= request.not_before && enough)
+            co_return page;
     }
     co_return co_await fetch(*directory, caller, request);
 }
@@ -34,12 +35,14 @@ Outcome<PagePtr> Listings::fetch(Node& directory, const Caller& caller, const Re
     page->with_attributes = request.with_attributes && use_.config.readdir_plus;
     use_.pages.keep(directory, page);
 
-    const Bitmap attrs = Bitmap{Attr::rdattr_error} |
-                         (page->with_attributes ? use_.mounted.attributes | Bitmap{Attr::filehandle} : kIdentityAttrs);
+    const Bitmap attrs =
+        Bitmap{Attr::rdattr_error} |
+        (page->with_attributes ? use_.mounted.attributes | Bitmap{Attr::filehandle} : kIdentityAttrs);
     Compound compound("READDIR");
     const auto attributes = compound.putfh(directory.handle()).getattr(use_.mounted.attributes);
     const auto allowed = compound.access();
-    const auto asked = compound.readdir(request.cookie, request.verifier, std::min(request.max_bytes, use_.mounted.rsize), attrs);
+    const auto asked = compound.readdir(request.cookie, request.verifier,
+                                        std::min(request.max_bytes, use_.mounted.rsize), attrs);
     const Answer response = co_await use_.calls.call(directory, compound, caller);
     page->arrived = true;
     page->arrival.notify_all();
@@ -58,7 +61,8 @@ Outcome<PagePtr> Listings::fetch(Node& directory, const Caller& caller, const Re
         const NodeRef node = use_.nodes.obtain(told.handle, told, response->sent);
         if (node && node != use_.mounted.root) use_.names.record(directory, entry.name, node, evidence);
         // Programs skip an entry whose inode number is 0.
-        const uint64_t number = told.present.has(Attr::fileid) ? use_.mounted.inode_number(told.stat) : UINT32_MAX;
+        const uint64_t number =
+            told.present.has(Attr::fileid) ? use_.mounted.inode_number(told.stat) : UINT32_MAX;
         page->entries.push_back({std::move(entry.name), entry.cookie, number, told.stat.type});
     }
     if (evidence.current && directory.undisturbed_since(response->sent)) use_.pages.keep(directory, page);
@@ -81,7 +85,8 @@ Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& cal
         if (!page) co_return base::fail(page);
         open->page_ = *page;
     } else if (use_.config.cto || !use_.nodes.allows(*directory, caller.identity, access::kRead, now)) {
-        const base::Result<Evidence> checked = co_await use_.calls.ask_access(*directory, caller, access::kRead);
+        const base::Result<Evidence> checked =
+            co_await use_.calls.ask_access(*directory, caller, access::kRead);
         if (!checked) co_return base::fail(checked);
         if (!checked->current) use_.events.data_changed(*directory, Events::made_by(caller));
     }
@@ -89,7 +94,8 @@ Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& cal
     co_return open;
 }
 
-Listings::Request Listings::following(const OpenDirectory& open, uint64_t cookie, bool attributes_wanted) const {
+Listings::Request Listings::following(const OpenDirectory& open, uint64_t cookie,
+                                      bool attributes_wanted) const {
     Request request{.cookie = cookie, .max_bytes = cookie == 0 ? kFirstPageBytes : kPageBytes};
     const PagePtr any = open.page_ ? open.page_ : use_.pages.arrived(*open.node, 0);
     if (cookie != 0 && any) request.verifier = any->verifier;
@@ -97,7 +103,8 @@ Listings::Request Listings::following(const OpenDirectory& open, uint64_t cookie
     return request;
 }
 
-Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t cookie, bool attributes_wanted) {
+Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t cookie,
+                                                bool attributes_wanted) {
     if (cookie == 0 && open.pages_ > 0) {  // rewinddir(3) shows the directory as it is now
         open.page_ = nullptr;
         const base::Result<> refreshed = co_await use_.calls.refresh(*open.node, open.opener);
@@ -132,7 +139,8 @@ Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t co
         co_return base::fail(ELOOP);
     }
     if (!present.eof)
-        use_.chores.spawn(page(open.node, open.opener, following(open, present.entries.back().cookie, attributes_wanted)));
+        use_.chores.spawn(
+            page(open.node, open.opener, following(open, present.entries.back().cookie, attributes_wanted)));
     co_return std::span(present.entries);
 }
 
@@ -143,7 +151,9 @@ bool Listings::goes_in_circles(OpenDirectory& open, bool in_sequence) {
     std::vector<uint64_t> cookies{page.start};
     for (const Listed& entry : page.entries) cookies.push_back(entry.cookie);
     std::sort(cookies.begin(), cookies.end());
-    if ((in_sequence && page.start == open.landmark_) || std::adjacent_find(cookies.begin(), cookies.end()) != cookies.end()) return true;
+    if ((in_sequence && page.start == open.landmark_) ||
+        std::adjacent_find(cookies.begin(), cookies.end()) != cookies.end())
+        return true;
     if (std::has_single_bit(++open.pages_)) open.landmark_ = page.start;
     return false;
 }

@@ -17,7 +17,8 @@ Outcome<LockConflict> Locker::test(const FileAccess& file, const Caller& caller,
     co_await await_releases(node, caller);
     const std::shared_ptr<Lock> own = use_.locks.find(node, request.owner);
     Compound compound("LOCKT");
-    const auto asked = compound.putfh(node.handle()).rest_may_fail().lockt(request.range, own ? own->owner : 0);
+    const auto asked =
+        compound.putfh(node.handle()).rest_may_fail().lockt(request.range, own ? own->owner : 0);
     const Answer response = co_await use_.calls.call(node, compound, caller);
     if (!response) co_return base::fail(response);
     const LockRange* conflict = response[asked];
@@ -46,7 +47,8 @@ Outcome<> Locker::try_lock(const FileAccess& file, const Caller& caller, const L
 Outcome<> Locker::await_lock(const FileAccess& file, const Caller& caller, const LockRequest& request,
                              const std::stop_token& interrupt) {
     // flock(2) gives up the old lock first, or two readers that both upgrade would wait for ever.
-    if (request.owner.whole_file && request.range.type == LockType::write && use_.locks.find(*file.node, request.owner)) {
+    if (request.owner.whole_file && request.range.type == LockType::write &&
+        use_.locks.find(*file.node, request.owner)) {
         const base::Result<> upgraded = co_await try_lock(file, caller, request);
         if (upgraded) co_return upgraded;
         co_await unlock(*file.node, caller, request.owner, request.range);
@@ -62,7 +64,8 @@ Outcome<> Locker::await_lock(const FileAccess& file, const Caller& caller, const
             outcome = co_await try_lock(file, caller, request);
             if (!failed_with(outcome, Status::denied)) break;
             const base::Time next_poll = base::now() + backoff.next();
-            if (!interrupt.stop_requested() && !waiter.woken) co_await use_.monitor.wait(waiter.wake, caller, Reason::lock, next_poll);
+            if (!interrupt.stop_requested() && !waiter.woken)
+                co_await use_.monitor.wait(waiter.wake, caller, Reason::lock, next_poll);
             if (!interrupt.stop_requested()) continue;
             outcome = base::fail(EINTR);
             break;
@@ -72,7 +75,8 @@ Outcome<> Locker::await_lock(const FileAccess& file, const Caller& caller, const
     co_return outcome;
 }
 
-Outcome<> Locker::lock(const FileAccess& file, const Caller& caller, const LockRequest& request, const std::stop_token& interrupt) {
+Outcome<> Locker::lock(const FileAccess& file, const Caller& caller, const LockRequest& request,
+                       const std::stop_token& interrupt) {
     Node& node = *file.node;
     co_await use_.writer.flush(node, caller);
     base::Result<> outcome;

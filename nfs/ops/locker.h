@@ -25,7 +25,8 @@ public:
 
     Outcome<LockConflict> test(const FileAccess& file, const Caller& caller, const LockRequest& request);
     // Afterwards no cache holds anything from before the lock.
-    Outcome<> lock(const FileAccess& file, const Caller& caller, const LockRequest& request, const std::stop_token& interrupt);
+    Outcome<> lock(const FileAccess& file, const Caller& caller, const LockRequest& request,
+                   const std::stop_token& interrupt);
     // Makes earlier writes stable first.
     Outcome<> unlock(const Node& node, const Caller& caller, LockOwner owner, LockRange range);
     // Drops the locks that end with the open file. Requests that come meanwhile wait for that.
@@ -40,7 +41,8 @@ private:
     };
 
     Outcome<> try_lock(const FileAccess& file, const Caller& caller, const LockRequest& request);
-    Outcome<> await_lock(const FileAccess& file, const Caller& caller, const LockRequest& request, const std::stop_token& interrupt);
+    Outcome<> await_lock(const FileAccess& file, const Caller& caller, const LockRequest& request,
+                         const std::stop_token& interrupt);
     base::Task<> await_releases(const Node& node, const Caller& caller);
     base::Task<> keep_unlocking(std::shared_ptr<Lock> lock, Caller caller);
 

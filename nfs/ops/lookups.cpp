@@ -14,7 +14,8 @@ constexpr int kOvertaken = EIDRM;
 
 }  // namespace
 
-std::optional<Entry> Lookups::cached(const Node& directory, std::string_view name, const Caller& caller) const {
+std::optional<Entry> Lookups::cached(const Node& directory, std::string_view name,
+                                     const Caller& caller) const {
     const Name* known = Names::find(directory, name);
     if (known == nullptr) return std::nullopt;
     const base::Time now = base::now();
@@ -30,7 +31,9 @@ Outcome<Entry> Lookups::ask(Node& directory, std::string_view name, const Caller
     constexpr int kMaxRounds = 64;
     if (name.size() > use_.mounted.info.max_name) co_return base::fail(ENAMETOOLONG);
     // A name that has been seen before is most likely a directory, or a file whose data is cached.
-    if (use_.mounted.max_operations < kOperationsWithOpen || (!how.current && Names::node_of(directory, name))) how.open.reset();
+    if (use_.mounted.max_operations < kOperationsWithOpen ||
+        (!how.current && Names::node_of(directory, name)))
+        how.open.reset();
     Turns::Turn turn(use_.turns, Turns::Kind::shared, how.open ? &directory : nullptr, name);
     co_await turn.wait(caller);
     for (int round = 0; round < kMaxRounds; ++round) {
@@ -40,11 +43,13 @@ Outcome<Entry> Lookups::ask(Node& directory, std::string_view name, const Caller
     co_return base::fail(ESTALE);
 }
 
-Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, const Caller& caller, const Lookup& how) {
+Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, const Caller& caller,
+                                    const Lookup& how) {
     Compound compound("LOOKUP");
     compound.putfh(directory.handle());
     const bool checks = !use_.nodes.allows(directory, caller.identity, access::kLookup, base::now());
-    const auto directory_attributes = checks ? compound.getattr(use_.mounted.attributes) : Asked<Attributes>();
+    const auto directory_attributes =
+        checks ? compound.getattr(use_.mounted.attributes) : Asked<Attributes>();
     const auto allowed = checks ? compound.access() : Asked<uint32_t>();
     const auto handle = compound.rest_may_fail().lookup(name).getfh();
     const auto attributes = compound.getattr(use_.mounted.attributes);
@@ -57,8 +62,9 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
     const Answer response = co_await use_.calls.call(directory, compound, caller, &attempt.opening);
     if (!response) co_return base::fail(response);
 
-    const Evidence evidence = checks ? use_.nodes.judge(directory, *response[directory_attributes], response->sent)
-                                     : Evidence(response->sent);
+    const Evidence evidence =
+        checks ? use_.nodes.judge(directory, *response[directory_attributes], response->sent)
+               : Evidence(response->sent);
     if (checks) Nodes::grant(directory, caller.identity, *response[allowed], evidence);
     const bool stale = response->status == Status::stale;
     if (stale && response->done(handle) && how.open) co_return base::fail(kOvertaken);

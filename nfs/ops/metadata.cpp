@@ -43,7 +43,11 @@ Outcome<> Metadata::freshen(Node& node, const Caller& caller) {
 }
 
 Outcome<> Metadata::change(Node& node, Caller caller, const Changes& changes, const FileAccess* file) {
-    NewAttributes attributes{.size = changes.size, .acl = changes.acl, .mode = changes.mode, .atime = changes.atime, .mtime = changes.mtime};
+    NewAttributes attributes{.size = changes.size,
+                             .acl = changes.acl,
+                             .mode = changes.mode,
+                             .atime = changes.atime,
+                             .mtime = changes.mtime};
     const bool through_file = changes.size && file != nullptr && file->writable();
     const std::shared_ptr<Open> open = through_file ? file->open : nullptr;
     const std::shared_ptr<Lock> lock = through_file ? use_.locks.covering(*file) : nullptr;
@@ -57,8 +61,10 @@ Outcome<> Metadata::change(Node& node, Caller caller, const Changes& changes, co
 
     base::Result<> outcome;
     for (bool by_name = owners_by_name_;; by_name = true) {
-        if (changes.uid) attributes.owner = co_await use_.id_map.name_of(*changes.uid, IdMap::Kind::user, by_name);
-        if (changes.gid) attributes.group = co_await use_.id_map.name_of(*changes.gid, IdMap::Kind::group, by_name);
+        if (changes.uid)
+            attributes.owner = co_await use_.id_map.name_of(*changes.uid, IdMap::Kind::user, by_name);
+        if (changes.gid)
+            attributes.group = co_await use_.id_map.name_of(*changes.gid, IdMap::Kind::group, by_name);
         outcome = co_await modify_only(node, caller, modification);
         if (outcome && (changes.uid || changes.gid)) owners_by_name_ = by_name;
         if (by_name || !failed_with(outcome, Status::badowner)) break;
@@ -80,20 +86,23 @@ Outcome<std::string> Metadata::read_link(Node& node, const Caller& caller) {
 
 Outcome<Space> Metadata::space(Node& node, const Caller& caller) {
     Compound compound("STATFS");
-    const auto info = compound.putfh(node.handle()).getattr_of_file_system({Attr::files_avail, Attr::files_free, Attr::files_total,
-                      Attr::space_avail, Attr::space_free, Attr::space_total});
+    const auto info = compound.putfh(node.handle())
+                          .getattr_of_file_system({Attr::files_avail, Attr::files_free, Attr::files_total,
+                                                   Attr::space_avail, Attr::space_free, Attr::space_total});
     const Answer response = co_await use_.calls.call(node, compound, caller);
     if (!response) co_return base::fail(response);
     co_return static_cast<const Space&>(*response[info]);
 }
 
-Outcome<> Metadata::allocate(const FileAccess& file, Caller caller, uint64_t offset, uint64_t length, bool punch) {
+Outcome<> Metadata::allocate(const FileAccess& file, Caller caller, uint64_t offset, uint64_t length,
+                             bool punch) {
     if (use_.mounted.minor_version < 2) co_return base::fail(EOPNOTSUPP);
     const auto add = [&](Compound& compound) {
         compound.require(use_.locks.covering(file)).allocate(file.open, offset, length, punch);
         return Asked<ChangeInfo>();
     };
-    const Modification modification{punch ? "DEALLOCATE" : "ALLOCATE", add, OwnChange::Writing{.greatest_size = punch ? 0 : offset + length}};
+    const Modification modification{punch ? "DEALLOCATE" : "ALLOCATE", add,
+                                    OwnChange::Writing{.greatest_size = punch ? 0 : offset + length}};
     co_return co_await modify_only(*file.node, caller, modification);
 }
 
@@ -118,8 +127,8 @@ Outcome<uint64_t> Metadata::seek(const FileAccess& file, Caller caller, uint64_t
     co_return found;
 }
 
-Outcome<uint64_t> Metadata::copy(const FileAccess& from, uint64_t from_offset, const FileAccess& to, uint64_t to_offset,
-                                 uint64_t count, Caller caller) {
+Outcome<uint64_t> Metadata::copy(const FileAccess& from, uint64_t from_offset, const FileAccess& to,
+                                 uint64_t to_offset, uint64_t count, Caller caller) {
     constexpr uint64_t kMaxCopy = 64 << 20;  // so that one call stays well within its time-out
     constexpr int kMaxRounds = 8;
     if (use_.mounted.minor_version < 2) co_return base::fail(EOPNOTSUPP);
@@ -148,7 +157,8 @@ Outcome<uint64_t> Metadata::copy(const FileAccess& from, uint64_t from_offset, c
         const WriteResult& copied = *response[asked];
         const Verifier* verifier = response[committed];
         if (copied.count > count) co_return base::fail(EIO, "the server copied more than it was asked to");
-        if (copied.stability == Stability::file_sync || (verifier != nullptr && *verifier == copied.verifier)) co_return copied.count;
+        if (copied.stability == Stability::file_sync || (verifier != nullptr && *verifier == copied.verifier))
+            co_return copied.count;
         if (verifier == nullptr && response->status != Status::delay) co_return fail(response->status);
     }
     co_return base::fail(EOPNOTSUPP);

@@ -30,8 +30,8 @@ public:
     Outcome<> allocate(const FileAccess& file, Caller caller, uint64_t offset, uint64_t length, bool punch);
     Outcome<uint64_t> seek(const FileAccess& file, Caller caller, uint64_t offset, bool hole);
     // The copy is stable on return.
-    Outcome<uint64_t> copy(const FileAccess& from, uint64_t from_offset, const FileAccess& to, uint64_t to_offset,
-                           uint64_t count, Caller caller);
+    Outcome<uint64_t> copy(const FileAccess& from, uint64_t from_offset, const FileAccess& to,
+                           uint64_t to_offset, uint64_t count, Caller caller);
 
     // xattrs.cpp. Names are without "user.".
     [[nodiscard]] bool has_xattrs() const;
@@ -39,8 +39,8 @@ public:
     Outcome<std::string> get_xattr(Node& node, const Caller& caller, std::string_view name);
     Outcome<std::vector<std::string>> list_xattrs(Node& node, const Caller& caller);
     // Without a value, it removes the attribute.
-    Outcome<> set_xattr(Node& node, const Caller& caller, std::string_view name, std::optional<std::string_view> value,
-                        XattrMode mode);
+    Outcome<> set_xattr(Node& node, const Caller& caller, std::string_view name,
+                        std::optional<std::string_view> value, XattrMode mode);
 
 private:
     struct Modification {
@@ -55,7 +55,8 @@ private:
     base::Task<Answer> send(Node& node, const Caller& caller, const Modification& modification);
     Outcome<> modify_only(Node& node, const Caller& caller, const Modification& modification);
     Outcome<> freshen(Node& node, const Caller& caller);
-    Outcome<> look_for_xattr(Node& node, const Caller& caller, std::string_view name, std::optional<std::string_view> value);
+    Outcome<> look_for_xattr(Node& node, const Caller& caller, std::string_view name,
+                             std::optional<std::string_view> value);
 
     Uses use_;
     bool owners_by_name_ = false;  // the server has refused a number

@@ -33,7 +33,8 @@ tl::unexpected<base::Error> export_error(const Config& config, const base::Error
 
 uint32_t transfer_size(uint64_t wanted, uint64_t allowed, uint32_t message) {
     constexpr uint32_t kHeaders = 1024;
-    return std::bit_floor(std::clamp<uint64_t>(std::min({wanted, allowed, uint64_t{message} - kHeaders}), 1024, 1 << 20));
+    return std::bit_floor(
+        std::clamp<uint64_t>(std::min({wanted, allowed, uint64_t{message} - kHeaders}), 1024, 1 << 20));
 }
 
 Outcome<FileHandle> walk_to_export(const Config& config, Client& client) {
@@ -41,7 +42,8 @@ Outcome<FileHandle> walk_to_export(const Config& config, Client& client) {
     for (const std::filesystem::path& part : (std::filesystem::path("/") / config.path).lexically_normal()) {
         if (part.empty()) continue;
         Compound compound("LOOKUP");
-        const auto found = (handle.empty() ? compound.putrootfh() : compound.putfh(handle).lookup(part.native())).getfh();
+        const auto found =
+            (handle.empty() ? compound.putrootfh() : compound.putfh(handle).lookup(part.native())).getfh();
         const Answer response = co_await client.call(compound, client.session().machine());
         if (!response) co_return base::fail(response);
         handle = *response[found];
@@ -56,8 +58,9 @@ Outcome<Export> find_export(const Config& config, Client& client, IdMap& id_map,
 
     Export found;
     Compound limits("GETATTR");
-    const auto info = limits.putfh(*handle).getattr_of_file_system({Attr::supported_attrs, Attr::lease_time, Attr::maxfilesize, Attr::maxname,
-                                  Attr::maxread, Attr::maxwrite});
+    const auto info = limits.putfh(*handle).getattr_of_file_system({Attr::supported_attrs, Attr::lease_time,
+                                                                    Attr::maxfilesize, Attr::maxname,
+                                                                    Attr::maxread, Attr::maxwrite});
     Answer response = co_await client.call(limits, session.machine());
     if (!response) co_return base::fail(response);
     found.info = *response[info];
@@ -83,7 +86,8 @@ Outcome<Export> find_export(const Config& config, Client& client, IdMap& id_map,
 
 Outcome<Export> mount_export(const Config& config, Client& client, IdMap& id_map, Nodes& nodes) {
     const base::Result<> started = co_await client.session().start();
-    if (!started && started.error().code != EACCES && started.error().code != EPERM) co_return base::fail(started);
+    if (!started && started.error().code != EACCES && started.error().code != EPERM)
+        co_return base::fail(started);
     base::Result<Export> found = fail(Status::access);
     if (started) found = co_await find_export(config, client, id_map, nodes);
     if (!found) co_return export_error(config, found.error());

@@ -56,7 +56,8 @@ bool OpenFiles::sweep(base::Time now) {
         Watched& watched = *next++;
         Node& node = *watched.node;
         const bool due = node.lifetime().count() > 0 && now - node.fetched() >= node.lifetime();
-        if (!due || checking_.contains(&node) || node.being_changed() || use_.nodes.delegated(node, now)) continue;
+        if (!due || checking_.contains(&node) || node.being_changed() || use_.nodes.delegated(node, now))
+            continue;
         watched.unlink();
         checked.push_back(watched);
         use_.chores.spawn(check(node.shared_from_this(), *watched.opener));

@@ -13,7 +13,8 @@ uint32_t access_needed(OpenMode mode) {
 
 bool is_no_regular_file(const base::Error& error) {
     const auto status = static_cast<Status>(error.status);
-    return status == Status::noent || status == Status::isdir || status == Status::symlink || status == Status::wrong_type;
+    return status == Status::noent || status == Status::isdir || status == Status::symlink ||
+           status == Status::wrong_type;
 }
 
 }  // namespace
@@ -34,7 +35,8 @@ Outcome<Entry> Opener::open(Node& directory, std::string_view name, const Caller
     entry = co_await send_open(directory, name, caller, mode, data);
     // Another client can replace the file before a second call has fetched the rest of its attributes.
     // Without data, the first has them all.
-    if (failed_with(entry, Status::stale) && data > 0) entry = co_await send_open(directory, name, caller, mode, 0);
+    if (failed_with(entry, Status::stale) && data > 0)
+        entry = co_await send_open(directory, name, caller, mode, 0);
     co_return entry;
 }
 
@@ -67,9 +69,11 @@ bool Opener::vouched_for(const Node& directory, std::string_view name, const Nod
 }
 
 // An entry without a file if the server has to be asked.
-Outcome<Entry> Opener::open_known_name(Node& directory, std::string_view name, const Caller& caller, OpenMode mode) {
+Outcome<Entry> Opener::open_known_name(Node& directory, std::string_view name, const Caller& caller,
+                                       OpenMode mode) {
     const NodeRef node = Names::node_of(directory, name);
-    if (!node || !node->is_regular() || !mode.only_reads() || !vouched_for(directory, name, node)) co_return Entry{};
+    if (!node || !node->is_regular() || !mode.only_reads() || !vouched_for(directory, name, node))
+        co_return Entry{};
     const base::Result<> searchable = co_await use_.calls.check_access(directory, caller, access::kLookup);
     if (!searchable) co_return base::fail(searchable);
     base::Result<FileRef> file = co_await open_unasked(node, caller, mode);
@@ -103,7 +107,8 @@ Outcome<FileRef> Opener::open_unasked(const NodeRef& node, const Caller& caller,
     co_return use_.files.add(node, std::move(open), caller);
 }
 
-Outcome<Entry> Opener::send_open(Node& directory, std::string_view name, const Caller& caller, OpenMode mode, uint32_t data) {
+Outcome<Entry> Opener::send_open(Node& directory, std::string_view name, const Caller& caller, OpenMode mode,
+                                 uint32_t data) {
     const NodeRef expected = Names::node_of(directory, name);
     const Caller fitted = expected ? Calls::fit_groups(caller, *expected) : caller;
     Compound compound("OPEN");
@@ -150,11 +155,13 @@ base::Task<bool> Opener::fetch_ahead(NodeRef node, Caller caller) {
 uint32_t Opener::data_for(const Node& node, OpenMode mode, uint32_t largest) const {
     const uint64_t size = node.stat().size;
     return node.is_regular() && size <= std::min(largest, use_.mounted.rsize) && !use_.blocks.has_any(node) &&
-                   !mode.data_at_hand ? size : 0;
+                   !mode.data_at_hand
+               ? size
+               : 0;
 }
 
-Opener::Attempt Opener::add_open(Compound& compound, const Caller& caller, OpenMode mode, std::string_view name,
-                                 uint32_t data) const {
+Opener::Attempt Opener::add_open(Compound& compound, const Caller& caller, OpenMode mode,
+                                 std::string_view name, uint32_t data) const {
     Attempt attempt{mode, {std::make_shared<Open>(use_.client, caller, share_access(mode))}};
     OpenArguments arguments = use_.client.open_arguments(*attempt.opening.open, !mode.direct);
     if (!name.empty()) arguments.claim = OpenArguments::Claim::name;
@@ -172,9 +179,11 @@ Opener::Attempt Opener::add_open(Compound& compound, const Caller& caller, OpenM
 bool Opener::absorb(Node& node, const Attempt& attempt, Response& response, const Caller& caller) {
     const Attributes* attributes = response[attempt.attributes];
     if (attributes == nullptr) use_.nodes.expire(node);
-    const Evidence evidence = attributes != nullptr ? use_.nodes.judge(node, *attributes, response.sent) : Evidence(response.sent);
+    const Evidence evidence =
+        attributes != nullptr ? use_.nodes.judge(node, *attributes, response.sent) : Evidence(response.sent);
     use_.nodes.resolve_doubt(node);
-    if (const uint32_t* allowed = response[attempt.allowed]) Nodes::grant(node, caller.identity, *allowed, evidence);
+    if (const uint32_t* allowed = response[attempt.allowed])
+        Nodes::grant(node, caller.identity, *allowed, evidence);
     if (const ReadResult* read = response[attempt.read]) {
         use_.monitor.counters.server_bytes_read += read->data.size();
         if (evidence.current && node.undisturbed_since(response.sent) && use_.writer.pending_end(node) == 0)
@@ -188,7 +197,8 @@ bool Opener::absorb(Node& node, const Attempt& attempt, Response& response, cons
     return true;
 }
 
-Outcome<FileRef> Opener::finish(const NodeRef& node, const Attempt& attempt, Response& response, const Caller& caller) {
+Outcome<FileRef> Opener::finish(const NodeRef& node, const Attempt& attempt, Response& response,
+                                const Caller& caller) {
     const uint32_t needed = access_needed(attempt.mode);
     base::Result<> checked;
     if (const uint32_t* allowed = response[attempt.allowed]) {

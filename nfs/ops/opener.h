@@ -37,12 +37,15 @@ public:
     Outcome<Entry> open(Node& directory, std::string_view name, const Caller& caller, OpenMode mode);
     Outcome<FileRef> open(const NodeRef& node, const Caller& caller, OpenMode mode);
 
-    // Adds an OPEN of the current file, or of a name in the current directory. Up to `data` bytes come with it.
-    Attempt add_open(Compound& compound, const Caller& caller, OpenMode mode, std::string_view name, uint32_t data) const;
+    // Adds an OPEN of the current file, or of a name in the current directory. Up to `data` bytes come with
+    // it.
+    Attempt add_open(Compound& compound, const Caller& caller, OpenMode mode, std::string_view name,
+                     uint32_t data) const;
     // Takes in what followed an OPEN that has succeeded. True if it brought a delegation that is being kept.
     bool absorb(Node& node, const Attempt& attempt, Response& response, const Caller& caller);
     // Then makes an open file of it, if the caller may have one.
-    Outcome<FileRef> finish(const NodeRef& node, const Attempt& attempt, Response& response, const Caller& caller);
+    Outcome<FileRef> finish(const NodeRef& node, const Attempt& attempt, Response& response,
+                            const Caller& caller);
 
     // Fetches a file's data, and a delegation if the server will, and leaves it closed. True if it got one.
     base::Task<bool> fetch_ahead(NodeRef node, Caller caller);
@@ -53,9 +56,12 @@ public:
 
 private:
     Outcome<FileRef> open_unasked(const NodeRef& node, const Caller& caller, OpenMode mode);
-    Outcome<Entry> open_known_name(Node& directory, std::string_view name, const Caller& caller, OpenMode mode);
-    Outcome<Entry> send_open(Node& directory, std::string_view name, const Caller& caller, OpenMode mode, uint32_t data);
-    Entry absorb_named(Node& directory, std::string_view name, const Attempt& attempt, Response& response, const Caller& caller);
+    Outcome<Entry> open_known_name(Node& directory, std::string_view name, const Caller& caller,
+                                   OpenMode mode);
+    Outcome<Entry> send_open(Node& directory, std::string_view name, const Caller& caller, OpenMode mode,
+                             uint32_t data);
+    Entry absorb_named(Node& directory, std::string_view name, const Attempt& attempt, Response& response,
+                       const Caller& caller);
     [[nodiscard]] bool vouched_for(const Node& directory, std::string_view name, const NodeRef& node) const;
     [[nodiscard]] uint32_t data_for(const Node& node, OpenMode mode, uint32_t largest) const;
 

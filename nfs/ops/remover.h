@@ -21,7 +21,8 @@ public:
     explicit Remover(Uses uses) : use_(uses) {}
 
     Outcome<> remove(Node& directory, std::string_view name, const Caller& caller);
-    Outcome<Entry> rename(Node& from, std::string_view from_name, Node& to, std::string_view to_name, const Caller& caller);
+    Outcome<Entry> rename(Node& from, std::string_view from_name, Node& to, std::string_view to_name,
+                          const Caller& caller);
 
     [[nodiscard]] bool is_hidden(const Node& node) const { return hidden_.contains(&node); }
     // Removes the node's hidden name, if it has one and is no longer open.

@@ -48,9 +48,11 @@ Outcome<std::vector<std::string>> Metadata::list_xattrs(Node& node, const Caller
     co_return names;
 }
 
-Outcome<> Metadata::set_xattr(Node& node, const Caller& caller, std::string_view name, std::optional<std::string_view> value,
-                              XattrMode mode) {
-    const auto add = [&](Compound& compound) { return value ? compound.setxattr(mode, name, *value) : compound.removexattr(name); };
+Outcome<> Metadata::set_xattr(Node& node, const Caller& caller, std::string_view name,
+                              std::optional<std::string_view> value, XattrMode mode) {
+    const auto add = [&](Compound& compound) {
+        return value ? compound.setxattr(mode, name, *value) : compound.removexattr(name);
+    };
     const Modification modification{value ? "SETXATTR" : "REMOVEXATTR", add};
     const Step<> send = [&] { return modify_only(node, caller, modification); };
     const Step<> look = [&] { return look_for_xattr(node, caller, name, value); };
@@ -58,7 +60,8 @@ Outcome<> Metadata::set_xattr(Node& node, const Caller& caller, std::string_view
 }
 
 // The change was made if the attribute is as it was to be.
-Outcome<> Metadata::look_for_xattr(Node& node, const Caller& caller, std::string_view name, std::optional<std::string_view> value) {
+Outcome<> Metadata::look_for_xattr(Node& node, const Caller& caller, std::string_view name,
+                                   std::optional<std::string_view> value) {
     const base::Result<std::string> present = co_await get_xattr(node, caller, name);
     const bool made = present ? *present == value : !value && present.error().code == ENODATA;
     co_return made ? base::Result<>{} : base::fail(kInDoubt);

@@ -8,10 +8,11 @@ using namespace std::chrono_literals;
 
 namespace {
 
-constexpr size_t kEntriesPerAccess = 128;  // what one lookup pays for
+constexpr size_t kEntriesPerAccess = 128;   // what one lookup pays for
 constexpr size_t kMissesBeforeListing = 3;  // at the least
 constexpr size_t kListedEntryBytes = 256;
-constexpr base::Duration kWalkPace = 5s;    // opening a directory this soon after its parent is how a walk looks
+constexpr base::Duration kWalkPace =
+    5s;  // opening a directory this soon after its parent is how a walk looks
 constexpr size_t kSubdirectoriesAhead = 4;  // at each level of a walk
 constexpr size_t kMaxUnopenedListings = 64;
 
@@ -37,10 +38,10 @@ bool DirectoryPrefetcher::attributes_wanted(const Node& directory) const {
     return last_miss != base::Time{} && base::now() - last_miss < 60s;
 }
 
-// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch, and so is one
-// that a program has read the names of: after one miss for each 256 entries. Otherwise, the larger it is, the
-// more a wrong guess loses, so the more of it must have been asked for: about 350 of 10,000 entries, and an
-// eighth from 32,768 on.
+// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch, and so is
+// one that a program has read the names of: after one miss for each 256 entries. Otherwise, the larger it is,
+// the more a wrong guess loses, so the more of it must have been asked for: about 350 of 10,000 entries, and
+// an eighth from 32,768 on.
 size_t DirectoryPrefetcher::accesses_before_listing(const Node& directory) const {
     constexpr size_t kBytesPerEntry = 24;  // of a directory's size, on the common file systems
     const size_t entries = std::min(directory.stat().size / kBytesPerEntry, Names::kMaxNames / 2);
@@ -50,7 +51,8 @@ size_t DirectoryPrefetcher::accesses_before_listing(const Node& directory) const
 
 void DirectoryPrefetcher::note_hit(const Node& directory) {
     const auto found = habits_.find(&directory);
-    if (found != habits_.end() && (found->second.listing || found->second.cookie != 0)) found->second.credit += kEntriesPerAccess;
+    if (found != habits_.end() && (found->second.listing || found->second.cookie != 0))
+        found->second.credit += kEntriesPerAccess;
 }
 
 void DirectoryPrefetcher::note_miss(Node& directory, const Caller& caller) {
@@ -59,7 +61,8 @@ void DirectoryPrefetcher::note_miss(Node& directory, const Caller& caller) {
     const base::Time now = base::now();
     // A listing would not last if the misses are this far apart, or the directory changes between them.
     const base::Time before = std::exchange(habits.last_miss, now);
-    if (now - before > config.acregmin || before < directory.invalidated()) habits.credit = habits.cookie = habits.misses = 0;
+    if (now - before > config.acregmin || before < directory.invalidated())
+        habits.credit = habits.cookie = habits.misses = 0;
     if (habits.listing) return note_hit(directory);
     if (!config.prefetch || !config.readdir_plus || config.lookup_cache == LookupCache::none) return;
 
@@ -82,7 +85,8 @@ base::Task<> DirectoryPrefetcher::list_for_attributes(NodeRef directory, Caller 
     for (size_t listed = 0; habits.credit > 0 && listed < Names::kMaxNames / 2 && !use_.chores.stopping();) {
         const base::Time now = base::now();
         request.not_before = now - use_.config.acregmin;
-        request.max_bytes = std::clamp<size_t>(habits.credit * kListedEntryBytes, 16 << 10, Listings::kPageBytes);
+        request.max_bytes =
+            std::clamp<size_t>(habits.credit * kListedEntryBytes, 16 << 10, Listings::kPageBytes);
         const base::Result<PagePtr> page = co_await use_.listings.page(directory, caller, request);
         if (!page) break;
         if ((*page)->sent >= now) {
@@ -113,8 +117,8 @@ void DirectoryPrefetcher::note_opened(Node& directory, const Caller& caller) {
         confidence_.raise();
     }
     const Node* parent = directory.parent();
-    if (!use_.config.prefetch || parent == nullptr || !was_opened(*parent) || now - habits_of(*parent).opened > kWalkPace ||
-        confidence_.paused())
+    if (!use_.config.prefetch || parent == nullptr || !was_opened(*parent) ||
+        now - habits_of(*parent).opened > kWalkPace || confidence_.paused())
         return;
     habits_[parent].opened = now;
     list_subdirectories(*parent, directory.name()->text(), caller);
@@ -122,7 +126,8 @@ void DirectoryPrefetcher::note_opened(Node& directory, const Caller& caller) {
 }
 
 // Lists the first few subdirectories that follow the name `after`, or that come first.
-void DirectoryPrefetcher::list_subdirectories(const Node& directory, std::string_view after, const Caller& caller) {
+void DirectoryPrefetcher::list_subdirectories(const Node& directory, std::string_view after,
+                                              const Caller& caller) {
     constexpr size_t kMaxScanned = 2048;
     size_t scanned = 0;
     size_t wanted = kSubdirectoriesAhead;
@@ -149,7 +154,8 @@ void DirectoryPrefetcher::list_subdirectories(const Node& directory, std::string
 }
 
 bool DirectoryPrefetcher::sweep(base::Time now) {
-    for (; !listed_ahead_.empty() && listed_ahead_.front().made < now - kKeepGuesses; listed_ahead_.pop_front()) {
+    for (; !listed_ahead_.empty() && listed_ahead_.front().made < now - kKeepGuesses;
+         listed_ahead_.pop_front()) {
         if (!std::exchange(habits_[listed_ahead_.front().directory.get()].listed_ahead, false)) continue;
         --unopened_;
         confidence_.lower(2);

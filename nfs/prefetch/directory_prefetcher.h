@@ -7,9 +7,9 @@
 
 namespace nfs {
 
-// Lists a directory, for its attributes, when enough lookups miss in it; and lists the directories that a walk
-// will come to next. It does so as the user whose pattern it follows. Real accesses pay for the guesses, so
-// waste stays in proportion to the work.
+// Lists a directory, for its attributes, when enough lookups miss in it; and lists the directories that a
+// walk will come to next. It does so as the user whose pattern it follows. Real accesses pay for the guesses,
+// so waste stays in proportion to the work.
 class DirectoryPrefetcher final : NodeListener {
 public:
     struct Uses {
@@ -33,7 +33,9 @@ public:
     base::Task<> await_page(NodeRef directory, const Caller& caller);
     // Whether lookups have missed there of late.
     [[nodiscard]] bool attributes_wanted(const Node& directory) const;
-    [[nodiscard]] bool was_opened(const Node& directory) const { return habits_of(directory).opened != base::Time{}; }
+    [[nodiscard]] bool was_opened(const Node& directory) const {
+        return habits_of(directory).opened != base::Time{};
+    }
     [[nodiscard]] size_t accesses_before_listing(const Node& directory) const;
 
 private:

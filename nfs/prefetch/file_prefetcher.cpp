@@ -16,10 +16,11 @@ constexpr size_t kMaxHeld = Client::kMaxDelegations / 2;
 constexpr size_t kMaxQueued = 256;
 constexpr size_t kMaxPlans = 64;
 constexpr size_t kMaxPlanNames = 131072;  // of all plans together
-constexpr unsigned kMaxOnWire = 16;  // files
+constexpr unsigned kMaxOnWire = 16;       // files
 constexpr std::chrono::seconds kRecently{5};
 
-// What one read pays for: 16 files, down to 4 in a directory of 8,192. In a large one most guesses wait long for their use, or never have it.
+// What one read pays for: 16 files, down to 4 in a directory of 8,192. In a large one most guesses wait long
+// for their use, or never have it.
 size_t files_per_read(size_t files) {
     return std::clamp<size_t>(32768 / files, 4, 16);
 }
@@ -65,10 +66,11 @@ void FilePrefetcher::note_read(Node& node, const Caller& caller) {
     if (plan->loading || plan->reads < (confidence_.high() ? 1 : kReadsBeforeGuessing)) return;
     if (!plan->names.empty()) return follow(*plan, directory, node.name()->text(), caller);
 
-    // A directory that the reader has not listed is listed only once twice as much of it has been read as would have to be looked up.
-    if (use_.directories.was_opened(directory) || plan->reads + kReadsBeforeGuessing >= 2 * use_.directories.accesses_before_listing(directory)) {
-        use_.chores.spawn(
-            load(plan, directory.shared_from_this(), caller, std::string(node.name()->text())));
+    // A directory that the reader has not listed is listed only once twice as much of it has been read as
+    // would have to be looked up.
+    if (use_.directories.was_opened(directory) ||
+        plan->reads + kReadsBeforeGuessing >= 2 * use_.directories.accesses_before_listing(directory)) {
+        use_.chores.spawn(load(plan, directory.shared_from_this(), caller, std::string(node.name()->text())));
     }
 }
 
@@ -87,7 +89,7 @@ std::shared_ptr<FilePrefetcher::Plan> FilePrefetcher::plan_for(Node& directory, 
 }
 
 base::Task<> FilePrefetcher::load(std::shared_ptr<Plan> plan, NodeRef directory, Caller caller,
-                              std::string text) {
+                                  std::string text) {
     plan->loading = true;
     std::vector<std::string> names;
     Listings::Request request;
@@ -140,8 +142,7 @@ void FilePrefetcher::follow(Plan& plan, Node& directory, std::string_view text, 
         in_order = true;
         const size_t until = std::min(plan.names.size(), rank + 1 + std::min(kMaxFilesAhead, order->run * 4));
         if (order->ahead <= rank || order->ahead > until) order->ahead = rank + 1;
-        while (order->ahead < until &&
-               guess(directory, plan.names[order->entries[order->ahead]], caller)) {
+        while (order->ahead < until && guess(directory, plan.names[order->entries[order->ahead]], caller)) {
             ++order->ahead;
         }
     }
@@ -169,7 +170,8 @@ bool FilePrefetcher::guess(Node& directory, std::string_view text, const Caller&
         use_.nodes.delegated(node, now))
         return true;
     History& history = histories_[&node];
-    if (history.stage != Stage::none || use_.files.is_open(node) || (history.last_opened != base::Time{} && now - history.last_opened < kRecently))
+    if (history.stage != Stage::none || use_.files.is_open(node) ||
+        (history.last_opened != base::Time{} && now - history.last_opened < kRecently))
         return true;
     history.stage = Stage::queued;
     queued_.push_back({name->node(), caller, now});
@@ -206,8 +208,7 @@ base::Task<> FilePrefetcher::fetch(Guess guess) {
     ++held_;
     guess.made = base::now();
     fetched_.push_back(std::move(guess));
-    while (!fetched_.empty() && stage_of(*fetched_.front().node) != Stage::held)
-        fetched_.pop_front();
+    while (!fetched_.empty() && stage_of(*fetched_.front().node) != Stage::held) fetched_.pop_front();
     use_.chores.schedule_sweep();
     co_await base::yield();  // a call that fails at once must not recurse
     pump();

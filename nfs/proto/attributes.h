@@ -72,10 +72,11 @@ private:
 };
 
 // What a write or a change of names can alter. All have a fixed size.
-constexpr Bitmap kVolatileAttrs{Attr::change, Attr::size, Attr::mode, Attr::numlinks, Attr::space_used,
-                                Attr::time_access, Attr::time_metadata, Attr::time_modify};
+constexpr Bitmap kVolatileAttrs{Attr::change,     Attr::size,        Attr::mode,          Attr::numlinks,
+                                Attr::space_used, Attr::time_access, Attr::time_metadata, Attr::time_modify};
 constexpr Bitmap kIdentityAttrs{Attr::type, Attr::fsid, Attr::fileid};
-constexpr Bitmap kStatAttrs = kVolatileAttrs | kIdentityAttrs | Bitmap{Attr::owner, Attr::owner_group, Attr::rawdev};
+constexpr Bitmap kStatAttrs =
+    kVolatileAttrs | kIdentityAttrs | Bitmap{Attr::owner, Attr::owner_group, Attr::rawdev};
 
 // An access control entry that applies to the object itself.
 struct Ace {

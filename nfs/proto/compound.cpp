@@ -128,14 +128,15 @@ Asked<std::string> Compound::readlink() {
 }
 
 Asked<ReaddirResult> Compound::readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes,
-                            const Bitmap& attrs) {
+                                       const Bitmap& attrs) {
     large_reply_ = true;
     add(Op::readdir, max_bytes + 16).put(cookie, verifier, max_bytes, max_bytes);
     attrs.encode(out());
     return last<ReaddirResult>();
 }
 
-Asked<ChangeInfo> Compound::create(std::string_view name, const NewObject& object, const NewAttributes& attributes) {
+Asked<ChangeInfo> Compound::create(std::string_view name, const NewObject& object,
+                                   const NewAttributes& attributes) {
     add_effect(Op::create, kChangeInfoSize + kBitmapSize, Effect::once);
     put(object.type);
     if (object.type == FileType::symlink) put(object.target);
@@ -203,7 +204,7 @@ Asked<ReadResult> Compound::read(const std::shared_ptr<State>& state, uint64_t o
 }
 
 Asked<WriteResult> Compound::write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
-                          xprt::Buffer data) {
+                                   xprt::Buffer data) {
     add_effect(Op::write, 16, Effect::idempotent);
     put_state(state, kAnonymousStateid);
     put(offset, stability, static_cast<uint32_t>(data.size()));
@@ -217,7 +218,7 @@ Asked<Verifier> Compound::commit() {
 }
 
 Asked<NoResult> Compound::allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length,
-                             bool punch) {
+                                   bool punch) {
     add_effect(punch ? Op::deallocate : Op::allocate, 0, Effect::state);
     put_state(state, kAnonymousStateid);
     return put(offset, length).last<NoResult>();
@@ -230,11 +231,12 @@ Asked<uint64_t> Compound::seek(const std::shared_ptr<State>& state, uint64_t off
 }
 
 Asked<WriteResult> Compound::copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to,
-                         uint64_t from_offset, uint64_t to_offset, uint64_t count) {
+                                  uint64_t from_offset, uint64_t to_offset, uint64_t count) {
     add_effect(Op::copy, 32 + kStateidSize, Effect::state);
     put_state(from, kAnonymousStateid);
     put_state(to, kAnonymousStateid);
-    return put(from_offset, to_offset, count, true, true, 0U).last<WriteResult>();  // consecutive, synchronous, on one server
+    return put(from_offset, to_offset, count, true, true, 0U)
+        .last<WriteResult>();  // consecutive, synchronous, on one server
 }
 
 void Compound::put_lock(const LockRange& range, bool wait, bool reclaim) {
@@ -242,8 +244,8 @@ void Compound::put_lock(const LockRange& range, bool wait, bool reclaim) {
     put(static_cast<uint32_t>(range.type) + (wait ? 2 : 0), reclaim, range.first, range.length());
 }
 
-Asked<Stateid> Compound::first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
-                               bool wait, bool reclaim) {
+Asked<Stateid> Compound::first_lock(const LockRange& range, const std::shared_ptr<State>& open,
+                                    uint64_t owner, bool wait, bool reclaim) {
     put_lock(range, wait, reclaim);
     put(true, 0U);
     put_state(open, kAnonymousStateid);
@@ -253,7 +255,7 @@ Asked<Stateid> Compound::first_lock(const LockRange& range, const std::shared_pt
 }
 
 Asked<Stateid> Compound::lock(const LockRange& range, const std::shared_ptr<State>& lock, bool wait,
-                         bool reclaim) {
+                              bool reclaim) {
     put_lock(range, wait, reclaim);
     put(false);
     put_state(lock, kAnonymousStateid);
@@ -295,11 +297,13 @@ Asked<ChangeInfo> Compound::removexattr(std::string_view name) {
 
 Asked<ExchangeIdResult> Compound::exchange_id(const Verifier& verifier, std::string_view owner) {
     constexpr uint32_t kUseNonPnfs = 0x10000, kProtectNone = 0;
-    return add(Op::exchange_id, 3 * kMaxOpaque).put(verifier, owner, kUseNonPnfs, kProtectNone, 0U).last<ExchangeIdResult>();
+    return add(Op::exchange_id, 3 * kMaxOpaque)
+        .put(verifier, owner, kUseNonPnfs, kProtectNone, 0U)
+        .last<ExchangeIdResult>();
 }
 
-Asked<SessionResult> Compound::create_session(uint64_t client_id, uint32_t sequence, const ChannelAttributes& fore,
-                                   const ChannelAttributes& back) {
+Asked<SessionResult> Compound::create_session(uint64_t client_id, uint32_t sequence,
+                                              const ChannelAttributes& fore, const ChannelAttributes& back) {
     constexpr uint32_t kConnBackChan = 2, kAuthNone = 0;
     add(Op::create_session, 96).put(client_id, sequence, kConnBackChan, fore, 0U, back, 0U);
     return put(kCallbackProgram, 1U, kAuthNone).last<SessionResult>();

@@ -55,7 +55,8 @@ public:
     Asked<std::string> getattr_of_acl();  // in XDR; empty if the server keeps none
     Asked<NoResult> setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes);
     Asked<std::string> readlink();
-    Asked<ReaddirResult> readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes, const Bitmap& attrs);
+    Asked<ReaddirResult> readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes,
+                                 const Bitmap& attrs);
     Asked<ChangeInfo> create(std::string_view name, const NewObject& object, const NewAttributes& attributes);
     Asked<ChangeInfo> link(std::string_view name);
     Asked<ChangeInfo> remove(std::string_view name);
@@ -67,15 +68,16 @@ public:
     // A null state stands for the stateid of the OPEN before it.
     Asked<ReadResult> read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count);
     Asked<WriteResult> write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
-                    xprt::Buffer data);
+                             xprt::Buffer data);
     Asked<Verifier> commit();
-    Asked<NoResult> allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length, bool punch);
+    Asked<NoResult> allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length,
+                             bool punch);
     Asked<uint64_t> seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole);
-    Asked<WriteResult> copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to, uint64_t from_offset,
-                   uint64_t to_offset, uint64_t count);
+    Asked<WriteResult> copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to,
+                            uint64_t from_offset, uint64_t to_offset, uint64_t count);
 
     Asked<Stateid> first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
-                         bool wait, bool reclaim);
+                              bool wait, bool reclaim);
     Asked<Stateid> lock(const LockRange& range, const std::shared_ptr<State>& lock, bool wait, bool reclaim);
     // The conflict, which is given although the operation then fails; of type none if there is none.
     Asked<LockRange> lockt(const LockRange& range, uint64_t owner);
@@ -88,7 +90,7 @@ public:
 
     Asked<ExchangeIdResult> exchange_id(const Verifier& verifier, std::string_view owner);
     Asked<SessionResult> create_session(uint64_t client_id, uint32_t sequence, const ChannelAttributes& fore,
-                             const ChannelAttributes& back);
+                                        const ChannelAttributes& back);
     Asked<SessionResult> bind_conn_to_session(const SessionId& session);
     Asked<NoResult> destroy_session(const SessionId& session);
     Asked<NoResult> destroy_clientid(uint64_t client_id);
@@ -158,7 +160,9 @@ private:
         return *this;
     }
     template <class T>
-    [[nodiscard]] Asked<T> last() const { return {operations_.size() - 1}; }
+    [[nodiscard]] Asked<T> last() const {
+        return {operations_.size() - 1};
+    }
     void put_state(const std::shared_ptr<State>& state, const Stateid& otherwise);
     void put_owner(uint64_t owner);
     void put_lock(const LockRange& range, bool wait, bool reclaim);

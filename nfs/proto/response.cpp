@@ -32,7 +32,8 @@ public:
             const auto status = xdr_.get<Status>();
             if (status != Status::ok) {
                 if (status == Status::denied && operation.op == Op::lockt) conflict(add<LockRange>());
-                return xdr_.ok() && status == out_.status && (answered == operation.op || answered == Op::illegal);
+                return xdr_.ok() && status == out_.status &&
+                       (answered == operation.op || answered == Op::illegal);
             }
             if (answered != operation.op) return false;
             result(operation);
@@ -73,7 +74,9 @@ private:
                 xdr_(renamed.source, renamed.target);
                 break;
             }
-            case Op::readlink: require((add<std::string>() = xdr_.opaque(4095)).find('\0') == std::string::npos); break;
+            case Op::readlink:
+                require((add<std::string>() = xdr_.opaque(4095)).find('\0') == std::string::npos);
+                break;
             case Op::getxattr: add<std::string>() = xdr_.opaque(kMaxXattr); break;
             case Op::listxattrs: listxattrs(add<XattrNames>()); break;
             case Op::readdir: readdir(add<ReaddirResult>()); break;
@@ -232,7 +235,8 @@ private:
 std::vector<Attributes*> Response::with_names() {
     std::vector<Attributes*> found;
     for (Result& result : results_) {
-        if (auto* attributes = std::get_if<Attributes>(&result); attributes != nullptr && attributes->has_names())
+        if (auto* attributes = std::get_if<Attributes>(&result);
+            attributes != nullptr && attributes->has_names())
             found.push_back(attributes);
         if (auto* listing = std::get_if<ReaddirResult>(&result)) {
             for (DirEntry& entry : listing->entries) {

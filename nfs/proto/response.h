@@ -16,7 +16,9 @@ public:
         return place == 0 ? nullptr : &std::get<T>(results_[place - 1]);
     }
     template <class T>
-    [[nodiscard]] bool done(Asked<T> asked) const { return asked.operation < completed; }
+    [[nodiscard]] bool done(Asked<T> asked) const {
+        return asked.operation < completed;
+    }
     // Every set of attributes whose owners are not numbers.
     [[nodiscard]] std::vector<Attributes*> with_names();
 
@@ -28,9 +30,10 @@ public:
 
 private:
     friend class ResultDecoder;
-    using Result = std::variant<uint32_t, uint64_t, std::string, Attributes, FsInfo, ChangeInfo, RenameResult, OpenResult,
-        Stateid, LockRange, ReadResult, WriteResult, Verifier, ReaddirResult, XattrNames, std::vector<Status>,
-        ExchangeIdResult, SessionResult>;
+    using Result =
+        std::variant<uint32_t, uint64_t, std::string, Attributes, FsInfo, ChangeInfo, RenameResult,
+                     OpenResult, Stateid, LockRange, ReadResult, WriteResult, Verifier, ReaddirResult,
+                     XattrNames, std::vector<Status>, ExchangeIdResult, SessionResult>;
 
     std::vector<Result> results_;
     std::array<uint8_t, kMaxOperations> places_{};  // in `results_`, from 1, by operation
@@ -47,7 +50,9 @@ public:
     Response* operator->() const { return response_.get(); }
     Response& operator*() const { return *response_; }
     template <class T>
-    [[nodiscard]] T* operator[](Asked<T> asked) const { return (*response_)[asked]; }
+    [[nodiscard]] T* operator[](Asked<T> asked) const {
+        return (*response_)[asked];
+    }
     [[nodiscard]] const base::Error& error() const { return *error_; }
 
 private:

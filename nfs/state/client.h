@@ -40,27 +40,27 @@ public:
     // Gives everything back and ends the session. No Open may be left.
     base::Task<> stop();
 
-    // Rides out DELAY, GRACE and stateids that can be had again. Fails unless the operations that the COMPOUND
-    // needs have succeeded. The error may be kInDoubt or kOtherEpoch.
+    // Rides out DELAY, GRACE and stateids that can be had again. Fails unless the operations that the
+    // COMPOUND needs have succeeded. The error may be kInDoubt or kOtherEpoch.
     base::Task<Answer> call(Compound& compound, const Caller& caller, Opening* opening = nullptr);
 
     // opens.cpp
     [[nodiscard]] uint64_t new_owner() { return ++last_owner_; }
     [[nodiscard]] OpenArguments open_arguments(const Open& open, bool want_delegation) const;
     // An open for reading that costs no call.
-    [[nodiscard]] std::shared_ptr<Open> borrow(const std::shared_ptr<Delegation>& delegation,
-                                               Caller caller);
+    [[nodiscard]] std::shared_ptr<Open> borrow(const std::shared_ptr<Delegation>& delegation, Caller caller);
     // Makes sure that the server knows of the open, with at least this access.
-    base::Task<base::Result<>> confirm(std::shared_ptr<Open> open, uint32_t share_access,
-                                       Caller caller);
+    base::Task<base::Result<>> confirm(std::shared_ptr<Open> open, uint32_t share_access, Caller caller);
     [[nodiscard]] bool trusts(const std::shared_ptr<Delegation>& delegation, base::Time now) const {
         return delegation && delegation->usable && session_.can_hold_delegations(now) && !testing_;
     }
     void touch(Delegation& delegation, base::Time now);
     void give_back(const std::shared_ptr<Delegation>& delegation, bool at_once = false);
 
-    // locks.cpp. The identity is that of the lock's open. A conflict is EAGAIN. `wait` asks the server to say when it has gone.
-    base::Task<base::Result<>> lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range, bool wait);
+    // locks.cpp. The identity is that of the lock's open. A conflict is EAGAIN. `wait` asks the server to say
+    // when it has gone.
+    base::Task<base::Result<>> lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range,
+                                    bool wait);
     base::Task<base::Result<>> unlock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range);
 
     void report(Report& report) const;
@@ -70,7 +70,8 @@ private:
     friend struct Lock;
 
     void adopt(Opening& opening, Response& response);
-    std::shared_ptr<Delegation> adopt_delegation(const Open& open, const OpenResult& result, const Response& response);
+    std::shared_ptr<Delegation> adopt_delegation(const Open& open, const OpenResult& result,
+                                                 const Response& response);
     base::Task<> send_back(std::shared_ptr<Delegation> delegation, bool at_once);
     void keep_delegations(size_t count, base::Time used_since);
     void return_idle_delegations();

@@ -9,14 +9,16 @@ Lock::Lock(std::shared_ptr<Open> under) : open(std::move(under)), owner(open->cl
     open->client.locks_.push_back(*this);
 }
 
-base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range, bool wait) {
+base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range,
+                                        bool wait) {
     while (lock->busy) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
     if (lock->health == State::Health::lost) co_return base::fail(EIO, "the lock was lost");
     lock->busy = true;
     Compound compound("LOCK");
     compound.putfh(lock->open->file);
-    const Asked<Stateid> locked = lock->ranges.empty() ? compound.first_lock(range, lock->open, lock->owner, wait, false)
-        : compound.lock(range, lock, wait, false);
+    const Asked<Stateid> locked = lock->ranges.empty()
+                                      ? compound.first_lock(range, lock->open, lock->owner, wait, false)
+                                      : compound.lock(range, lock, wait, false);
     const Caller opener{lock->open->caller.identity, caller.tag};
     const Answer response = co_await call(compound, opener);
     lock->busy = false;

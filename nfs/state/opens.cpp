@@ -15,10 +15,7 @@ constexpr base::Duration kIdleDelegation = 120s;
 }  // namespace
 
 Open::Open(Client& owner_of_state, Caller opener, uint32_t access)
-    : client(owner_of_state),
-      caller(std::move(opener)),
-      share_access(access),
-      owner(client.new_owner()) {
+    : client(owner_of_state), caller(std::move(opener)), share_access(access), owner(client.new_owner()) {
     client.opens_.push_back(*this);
     ++client.open_count_;
 }
@@ -55,7 +52,8 @@ void Client::adopt(Opening& opening, Response& response) {
     opening.delegation = adopt_delegation(open, result, response);
 }
 
-std::shared_ptr<Delegation> Client::adopt_delegation(const Open& open, const OpenResult& result, const Response& response) {
+std::shared_ptr<Delegation> Client::adopt_delegation(const Open& open, const OpenResult& result,
+                                                     const Response& response) {
     if (result.delegation_type == DelegationType::none || response.epoch != session_.epoch()) return nullptr;
     std::shared_ptr<Delegation>& known = delegations_[result.delegation.other];
     if (known) return known->usable ? known : nullptr;
@@ -98,8 +96,7 @@ std::shared_ptr<Open> Client::borrow(const std::shared_ptr<Delegation>& delegati
     return open;
 }
 
-base::Task<base::Result<>> Client::confirm(std::shared_ptr<Open> open, uint32_t share_access,
-                                           Caller caller) {
+base::Task<base::Result<>> Client::confirm(std::shared_ptr<Open> open, uint32_t share_access, Caller caller) {
     while (open->busy) co_await monitor_.wait(open->idle, caller, Reason::other_operation);
     if (open->health == State::Health::good && !open->borrowed && (share_access & ~open->share_access) == 0) {
         co_return base::Result<>{};
@@ -154,8 +151,7 @@ base::Task<> Client::send_back(std::shared_ptr<Delegation> delegation, bool at_o
             open->health = State::Health::missing;
         }
     }
-    releaser_.add(
-        {Op::delegreturn, delegation->file, delegation->id, delegation->caller, delegation->epoch});
+    releaser_.add({Op::delegreturn, delegation->file, delegation->id, delegation->caller, delegation->epoch});
     if (at_once) releaser_.flush();
 }
 

@@ -95,8 +95,9 @@ base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
     for (const LockRange& range : ranges) {
         Compound compound("LOCK");
         compound.putfh(lock->open->file);
-        const Asked<Stateid> locked = epoch == 0 ? compound.first_lock(range, lock->open, lock->owner, false, true)
-            : compound.lock(range, lock, false, true);
+        const Asked<Stateid> locked = epoch == 0
+                                          ? compound.first_lock(range, lock->open, lock->owner, false, true)
+                                          : compound.lock(range, lock, false, true);
         const Answer response = co_await call_to_recover(compound, lock->open->caller);
         if (!response && response.error().code == kInDoubt) co_return;
         if (!response) {
@@ -122,8 +123,7 @@ base::Task<> Client::reclaim(std::shared_ptr<Delegation> delegation) {
     Compound compound("OPEN");
     opening.result = compound.putfh(delegation->file).open(arguments);
     const auto attributes = compound.getattr({Attr::change});
-    const Answer response =
-        co_await session_.call(compound, delegation->caller, Session::Purpose::recovery);
+    const Answer response = co_await session_.call(compound, delegation->caller, Session::Purpose::recovery);
     if (!response || !response->done(opening.result)) co_return;
     adopt(opening, *response);
     const bool kept = opening.delegation && response->status == Status::ok &&

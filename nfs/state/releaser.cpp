@@ -28,8 +28,9 @@ void Releaser::flush() {
     while (!items.empty()) {
         // An export may admit only the opener to the file handle.
         const uint32_t uid = items.front().caller.identity.uid();
-        const auto others = std::stable_partition(
-            items.begin(), items.end(), [uid](const Item& item) { return item.caller.identity.uid() == uid; });
+        const auto others = std::stable_partition(items.begin(), items.end(), [uid](const Item& item) {
+            return item.caller.identity.uid() == uid;
+        });
         std::vector<Item> batch(std::make_move_iterator(items.begin()), std::make_move_iterator(others));
         items.erase(items.begin(), others);
         batches_.spawn(send(std::move(batch)));
@@ -49,8 +50,8 @@ base::Task<> Releaser::send(std::vector<Item> batch) {
         for (const Item& item : left) {
             if (item.epoch != session_.epoch()) break;
             asked.push_back(item.op == Op::free_stateid ? compound.free_stateid(item.id)
-                            : item.op == Op::close ? compound.putfh(item.file).close(item.id)
-                            : compound.putfh(item.file).delegreturn(item.id));
+                            : item.op == Op::close      ? compound.putfh(item.file).close(item.id)
+                                                        : compound.putfh(item.file).delegreturn(item.id));
         }
         if (asked.empty()) {
             left = left.subspan(1);

@@ -66,8 +66,8 @@ void Session::account(CallStats& stats, const Compound& compound, const Caller& 
     if (response) stats.queued += response->sent - started;
     if (!response || response->status != Status::ok) ++stats.errors;
     if (base::log::enabled(base::log::Level::debug)) {
-        base::log::debug("{} by uid {} for request {}: {} in {} us", compound.name(), caller.identity.uid(), caller.tag,
-                         response ? name_of(response->status) : base::describe(response.error()),
+        base::log::debug("{} by uid {} for request {}: {} in {} us", compound.name(), caller.identity.uid(),
+                         caller.tag, response ? name_of(response->status) : base::describe(response.error()),
                          total / 1us);
     }
 }
@@ -126,7 +126,8 @@ base::Task<base::Result<>> Session::await_slot(Request& request) {
         if (request.overdue()) co_return request.time_out(config_.recovery);
         if (ready && !std::exchange(queued, true)) ++monitor_.counters.slot_waits;
         base::Condition& condition = ready ? slot_free : changed_;
-        co_await monitor_.wait(condition, request.caller, ready ? Reason::slot : Reason::recovery, request.deadline);
+        co_await monitor_.wait(condition, request.caller, ready ? Reason::slot : Reason::recovery,
+                               request.deadline);
     }
     co_return base::fail(EIO, "the mount has ended");
 }

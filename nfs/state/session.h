@@ -11,7 +11,7 @@ namespace nfs {
 // Error codes that Session::call gives a meaning of its own. They never reach an application.
 constexpr int kInDoubt = EINPROGRESS;     // the server lost the session, and may have executed the call
 constexpr int kStateUnusable = ENOTCONN;  // a stateid that the call uses is missing or lost; nothing was sent
-constexpr int kOtherEpoch = ENETRESET;  // the call was only for an earlier client id, and is not sent
+constexpr int kOtherEpoch = ENETRESET;    // the call was only for an earlier client id, and is not sent
 
 class SessionObserver : public CallbackTarget {
 public:
@@ -39,8 +39,9 @@ public:
     // Fails every call, now and later.
     void abort();
 
-    // Fails with one of those codes, a soft time-out, EACCES if the server rejects the client or the caller, or EIO. A call for recovery fails as soon as
-    // the session does. The status of an operation after SEQUENCE is the caller's business.
+    // Fails with one of those codes, a soft time-out, EACCES if the server rejects the client or the caller,
+    // or EIO. A call for recovery fails as soon as the session does. The status of an operation after
+    // SEQUENCE is the caller's business.
     base::Task<Answer> call(Compound& compound, const Caller& caller, Purpose purpose = Purpose::normal);
 
     // Until this is called, calls give up after a while even on a hard mount.
@@ -70,8 +71,7 @@ private:
     base::Task<Answer> send(Request& request);
     base::Task<base::Result<>> await_slot(Request& request);
     base::Task<Answer> send_in_slot(Request& request);
-    base::Task<Answer> transmit(Link& link, const Compound& compound, const Caller& caller,
-                                CallStats& stats);
+    base::Task<Answer> transmit(Link& link, const Compound& compound, const Caller& caller, CallStats& stats);
     base::Task<> retire_slot(std::shared_ptr<Channel> channel, uint32_t slot);
     base::Task<> renew(Link& link);
     [[nodiscard]] bool take_slot(Request& request, bool queued);
