@@ -77,8 +77,9 @@ base::Task<> Writer::send(QueuePtr queue, ExtentPtr extent) {
 Outcome<> Writer::write_out(WriteQueue& queue, Extent& extent) {
     Node& node = *queue.node;
     const xprt::Buffer data = extent.buffer.slice(0, extent.size);
-    Stability wanted = extent.stability;
     std::optional<uint64_t> at_risk = extent.appended ? epoch_at_risk(queue, extent) : std::nullopt;
+    // A stable WRITE makes only its own bytes stable, so a crash would leave a hole before it.
+    Stability wanted = at_risk ? Stability::unstable : extent.stability;
     for (size_t done = 0; done < data.size();) {
         // The first WRITE of a burst checks for another client's change, and would take one that overtook it
         // for such a change. Those that wait for it belong to its burst.
@@ -111,10 +112,11 @@ Outcome<> Writer::write_out(WriteQueue& queue, Extent& extent) {
             extent.stability = written.stability == Stability::file_sync ? Stability::file_sync : wanted;
             extent.verifier = written.verifier;
             extent.epoch = response->epoch;
-            if (extent.appended && !at_risk) at_risk = extent.epoch;
+            if (extent.appended && !at_risk && extent.stability == Stability::unstable)
+                at_risk = extent.epoch;
         }
         done += written.count;
-        wanted = Stability::file_sync;  // so that one verifier is enough for the extent
+        wanted = extent.stability;  // the first verifier is enough, since none ever comes back
     }
     co_return base::Result<>{};
 }
