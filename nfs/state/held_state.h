@@ -47,6 +47,8 @@ public:
     void set(const LockRange& range);
     [[nodiscard]] bool empty() const { return ranges_.empty(); }
     [[nodiscard]] bool overlaps(const LockRange& range) const;
+    // Whether setting the range would only give something up, which no server refuses.
+    [[nodiscard]] bool is_yielded_by(const LockRange& range) const;
     [[nodiscard]] std::vector<LockRange> list() const;
 
 private:
@@ -61,8 +63,8 @@ struct Lock : State, AutoUnlink, std::enable_shared_from_this<Lock> {
     uint64_t owner;
     uint64_t epoch = 0;
     LockRanges ranges;
-    unsigned users = 0;  // requests in progress
-    bool busy = false;   // a LOCK or LOCKU for it is on the wire
+    std::optional<LockRange> asked;  // by the LOCK or LOCKU that is on the wire
+    unsigned users = 0;              // requests in progress
     base::Condition idle;
 };
 

@@ -31,6 +31,12 @@ bool LockRanges::overlaps(const LockRange& range) const {
     return after != ranges_.begin() && std::prev(after)->second.last >= range.first;
 }
 
+bool LockRanges::is_yielded_by(const LockRange& range) const {
+    if (range.type != LockType::read) return range.type == LockType::none;
+    const auto after = ranges_.upper_bound(range.first);
+    return after != ranges_.begin() && std::prev(after)->second.last >= range.last;
+}
+
 std::vector<LockRange> LockRanges::list() const {
     std::vector<LockRange> all;
     all.reserve(ranges_.size());

@@ -11,9 +11,9 @@ Lock::Lock(std::shared_ptr<Open> under) : open(std::move(under)), owner(open->cl
 
 base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range,
                                         bool wait) {
-    while (lock->busy) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
+    while (lock->asked) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
     if (lock->health == State::Health::lost) co_return base::fail(EIO, "the lock was lost");
-    lock->busy = true;
+    lock->asked = range;
     Compound compound("LOCK");
     compound.putfh(lock->open->file);
     const Asked<Stateid> locked = lock->ranges.empty()
@@ -21,7 +21,7 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller
                                       : compound.lock(range, lock, wait, false);
     const Caller opener{lock->open->caller.identity, caller.tag};
     const Answer response = co_await call(compound, opener);
-    lock->busy = false;
+    lock->asked.reset();
     lock->idle.notify_all();
     if (!response) co_return base::fail(response);
     lock->ranges.set(range);
@@ -34,19 +34,19 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller
 }
 
 base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range) {
-    while (lock->busy) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
+    while (lock->asked) co_await monitor_.wait(lock->idle, caller, Reason::other_operation);
     if (!lock->ranges.overlaps(range)) co_return base::Result<>{};
-    lock->busy = true;
+    range.type = LockType::none;
+    lock->asked = range;
     Compound compound("LOCKU");
     compound.putfh(lock->open->file).locku(range, lock);
     const Caller opener{lock->open->caller.identity, caller.tag};
     const Answer response = co_await call(compound, opener);
-    lock->busy = false;
+    lock->asked.reset();
     lock->idle.notify_all();
-    const bool gone = lock->health == State::Health::lost || failed_with(response, Status::stale);
+    const bool gone = lock->health != State::Health::good || failed_with(response, Status::stale);
     if (!response && !gone) co_return base::fail(response);
 
-    range.type = LockType::none;
     lock->ranges.set(range);
     if (lock->ranges.empty() && lock->health == State::Health::good) {
         // The next LOCK starts afresh, under a name that cannot collide with the one being freed.

@@ -89,6 +89,13 @@ base::Task<> Client::reclaim(std::shared_ptr<Open> open) {
 }
 
 base::Task<> Client::reclaim(std::shared_ptr<Lock> lock) {
+    // The earlier server may have executed a request that got no answer, and granted another what that gave
+    // up.
+    if (lock->asked && lock->ranges.is_yielded_by(*lock->asked)) lock->ranges.set(*lock->asked);
+    if (lock->ranges.empty()) {
+        lock->health = State::Health::missing;
+        co_return;
+    }
     if (lock->open->health != State::Health::good) co_return lose(*lock);
     uint64_t epoch = 0;
     const std::vector<LockRange> ranges = lock->ranges.list();
