@@ -19,6 +19,7 @@ Nodes::Nodes(const Config& config, const Client& client, const Events& events, C
 void Nodes::remove(Node& node) {
     const auto found = table_.find(node.handle());
     if (found != table_.end() && found->second == &node) table_.erase(found);
+    forgotten_change_ = std::max(forgotten_change_, node.changed_);
     events_.node_gone(node);
 }
 
@@ -42,6 +43,8 @@ NodeRef Nodes::obtain(const FileHandle& handle, FileType type) {
     if (node) table_.erase(handle);  // the server has reused the handle
     node = std::make_shared<Node>(*this, handle);
     node->stat_.type = type;
+    // It may be such a node, brought back by a reply from before the change.
+    node->outdated_ = node->changed_ = forgotten_change_;
     table_.emplace(node->handle(), node.get());
     peak_ = std::max(peak_, table_.size());
     return node;

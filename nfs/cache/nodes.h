@@ -87,6 +87,7 @@ private:
     const Events& events_;
     std::unordered_map<std::string_view, Node*> table_;
     size_t peak_ = 0;
+    base::Time forgotten_change_;  // when this client last changed a node that has since left the table
 };
 
 // One of this client's changes to a node, from before it is sent until its reply has been judged. If it ends
