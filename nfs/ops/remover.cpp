@@ -107,7 +107,9 @@ Outcome<Entry> Remover::replace_open_file(const Tree::Place& from, const Tree::P
     const Tree::Place aside{to.directory, hidden, to.node}, vacant{to.directory, hidden};
     const base::Result<Entry> linked = co_await use_.tree.link(aside, caller);
     base::Result<Entry> moved = base::fail(EIO);
-    if (!linked) moved = co_await use_.tree.rename(to, vacant, caller);
+    // Another client may have replaced the file first, and then there is nothing to keep.
+    const bool gone = failed_with(linked, Status::stale) || failed_with(linked, Status::noent);
+    if (!linked && !gone) moved = co_await use_.tree.rename(to, vacant, caller);
     if (linked || moved) note_hidden(aside, caller);
 
     base::Result<Entry> renamed = co_await use_.tree.rename(from, to, caller);
