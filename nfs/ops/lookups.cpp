@@ -9,9 +9,6 @@ namespace {
 constexpr uint32_t kDataWithLookup = 60 << 10;  // of a file whose size is not known yet
 constexpr uint32_t kOperationsWithOpen = 12;
 
-// Another client has removed the file between two steps of finding and opening it.
-constexpr int kOvertaken = EIDRM;
-
 }  // namespace
 
 std::optional<Entry> Lookups::cached(const Node& directory, std::string_view name,
@@ -28,7 +25,6 @@ std::optional<Entry> Lookups::cached(const Node& directory, std::string_view nam
 }
 
 Outcome<Entry> Lookups::ask(Node& directory, std::string_view name, const Caller& caller, Lookup how) {
-    constexpr int kMaxRounds = 64;
     if (name.size() > use_.mounted.info.max_name) co_return base::fail(ENAMETOOLONG);
     // A name that has been seen before is most likely a directory, or a file whose data is cached.
     if (use_.mounted.max_operations < kOperationsWithOpen ||
@@ -36,7 +32,7 @@ Outcome<Entry> Lookups::ask(Node& directory, std::string_view name, const Caller
         how.open.reset();
     Turns::Turn turn(use_.turns, Turns::Kind::shared, how.open ? &directory : nullptr, name);
     co_await turn.wait(caller);
-    for (int round = 0; round < kMaxRounds; ++round) {
+    for (int round = 0; round < kMaxOvertakings; ++round) {
         base::Result<Entry> entry = co_await send_lookup(directory, name, caller, how);
         if (entry || entry.error().code != kOvertaken) co_return entry;
     }

@@ -32,12 +32,13 @@ Outcome<Entry> Opener::open(Node& directory, std::string_view name, const Caller
     ++use_.monitor.counters.open_misses;
     if (expected && mode.write) use_.client.give_back(expected->delegation());
     const uint32_t data = expected ? data_for(*expected, mode, kSmallFile) : 0;
-    entry = co_await send_open(directory, name, caller, mode, data);
-    // Another client can replace the file before a second call has fetched the rest of its attributes.
-    // Without data, the first has them all.
-    if (failed_with(entry, Status::stale) && data > 0)
-        entry = co_await send_open(directory, name, caller, mode, 0);
-    co_return entry;
+    for (int round = 0; round < kMaxOvertakings; ++round) {
+        // Without data, one call brings all the attributes, so it is less likely to be overtaken again.
+        const uint32_t wanted = round == 0 ? data : 0;
+        entry = co_await send_open(directory, name, caller, mode, wanted);
+        if (entry || entry.error().code != kOvertaken) co_return entry;
+    }
+    co_return base::fail(ESTALE);
 }
 
 Outcome<FileRef> Opener::open(const NodeRef& node, const Caller& caller, OpenMode mode) {
@@ -123,6 +124,7 @@ Outcome<Entry> Opener::send_open(Node& directory, std::string_view name, const C
     if (!response->done(attempt.opening.file)) co_return fail(response->status);
     Entry entry = absorb_named(directory, name, attempt, *response, caller);
     base::Result<FileRef> file = co_await finish(entry.node, attempt, *response, caller);
+    if (failed_with(file, Status::stale)) co_return base::fail(kOvertaken);
     if (!file) co_return base::fail(file);
     entry.file = std::move(*file);
     co_return entry;

@@ -7,6 +7,10 @@
 
 namespace nfs {
 
+// Another client has removed a file between two steps of finding and opening it, so they are taken again.
+constexpr int kOvertaken = EIDRM;
+constexpr int kMaxOvertakings = 64;
+
 // Opens files that exist, with close-to-open consistency.
 class Opener {
 public:
