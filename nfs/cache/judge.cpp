@@ -62,10 +62,6 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
     const Stat told = merged(node.stat_, attributes);
     if (superseded(node, told, sent, own)) return evidence;
     const Author author = author_of(node, told, own);
-    // The reply to the change that is on its way will tell whether this is all that happened.
-    if (author == Author::another && node.is_directory() && node.changing_ > 0 && own == nullptr)
-        return evidence;
-
     const bool first = node.arrived_ == base::Time{};
     const bool full = attributes.present.has(Attr::type);
     const bool other_rights =
@@ -102,6 +98,11 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
     }
     evidence.current = true;
     return evidence;
+}
+
+Evidence Nodes::judge_in_passing(Node& directory, const Attributes& attributes, base::Time sent) {
+    if (directory.changing_ > 0 && attributes.stat.change != directory.stat_.change) return Evidence(sent);
+    return judge(directory, attributes, sent);
 }
 
 OwnChange::OwnChange(Nodes& nodes, Node& node, const Caller& caller, std::optional<Writing> writing)

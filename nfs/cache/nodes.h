@@ -32,6 +32,9 @@ public:
     Evidence judge(Node& node, const Attributes& attributes, base::Time sent) {
         return judge(node, attributes, sent, nullptr);
     }
+    // The same, where nobody has asked for the directory's attributes. A move is then left for the reply to a
+    // change that is on its way to explain, which spares the cached names.
+    Evidence judge_in_passing(Node& directory, const Attributes& attributes, base::Time sent);
     // The attributes must be fetched again, by a call that is sent after this.
     void expire(Node& node, Origin origin = {});
     // Nothing that is cached of the node may be used any more.

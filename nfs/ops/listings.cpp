@@ -49,7 +49,9 @@ Outcome<PagePtr> Listings::fetch(Node& directory, const Caller& caller, const Re
     use_.pages.drop(directory, *page);
     if (!response) co_return base::fail(response);
 
-    const Evidence evidence = use_.nodes.judge(directory, *response[attributes], response->sent);
+    const Evidence evidence =
+        request.cookie == 0 ? use_.nodes.judge(directory, *response[attributes], response->sent)
+                            : use_.nodes.judge_in_passing(directory, *response[attributes], response->sent);
     Nodes::grant(directory, caller.identity, *response[allowed], evidence);
     ReaddirResult& listing = *response[asked];
     page->sent = response->sent;

@@ -59,7 +59,7 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
     if (!response) co_return base::fail(response);
 
     const Evidence evidence =
-        checks ? use_.nodes.judge(directory, *response[directory_attributes], response->sent)
+        checks ? use_.nodes.judge_in_passing(directory, *response[directory_attributes], response->sent)
                : Evidence(response->sent);
     if (checks) Nodes::grant(directory, caller.identity, *response[allowed], evidence);
     const bool stale = response->status == Status::stale;
