@@ -32,14 +32,14 @@ void Tree::release(const NodeRef& node, const Caller& caller) {
 
 // A creation was made if the name leads to what this client would have made.
 Outcome<Entry> Tree::look_for_new(Node& directory, std::string_view name, const Caller& caller, FileType type,
-                                  Timestamp not_before) {
+                                  const Before& before) {
     base::Result<Entry> entry = co_await use_.lookups.ask(directory, name, caller);
     if (!entry) co_return entry;
     if (!entry->node) co_return base::fail(kInDoubt);
     const Stat& stat = entry->node->stat();
     const uint32_t uid = caller.identity.uid();
     const bool same_owner = stat.uid == uid || uid == 0 || !use_.config.local_permissions;
-    if (stat.type != type || !same_owner || stat.ctime < not_before ||
+    if (entry->node == before.node || stat.type != type || !same_owner || stat.ctime < before.modified ||
         (type == FileType::regular && stat.size != 0))
         co_return fail(Status::exist);
     co_return entry;
@@ -57,11 +57,9 @@ Outcome<Entry> Tree::create(Node& directory, std::string_view name, const Caller
                             const Creation& creation) {
     Turns::Turn turn(use_.turns, Turns::Kind::shared, &directory, name);
     co_await turn.wait(caller);
-    const Timestamp not_before = directory.stat().mtime;
+    const Before before{directory.stat().mtime, Names::node_of(directory, name)};
     const Step<Entry> send = [&] { return send_create(directory, name, caller, creation); };
-    const Step<Entry> look = [&] {
-        return look_for_new(directory, name, caller, FileType::regular, not_before);
-    };
+    const Step<Entry> look = [&] { return look_for_new(directory, name, caller, FileType::regular, before); };
     co_return co_await exactly_once(send, look);
 }
 
@@ -101,9 +99,9 @@ Outcome<Entry> Tree::send_create(Node& directory, std::string_view name, const C
 
 Outcome<Entry> Tree::make(Node& directory, std::string_view name, const Caller& caller,
                           const NewObject& object, Permissions permissions) {
-    const Timestamp not_before = directory.stat().mtime;
+    const Before before{directory.stat().mtime, Names::node_of(directory, name)};
     const Step<Entry> send = [&] { return send_make(directory, name, caller, object, permissions); };
-    const Step<Entry> look = [&] { return look_for_new(directory, name, caller, object.type, not_before); };
+    const Step<Entry> look = [&] { return look_for_new(directory, name, caller, object.type, before); };
     co_return co_await exactly_once(send, look);
 }
 

@@ -41,6 +41,12 @@ public:
     Outcome<Entry> rename(const Place& from, const Place& to, const Caller& caller);
 
 private:
+    // What was known when a creation began.
+    struct Before {
+        Timestamp modified;  // the directory
+        NodeRef node;        // that the name led to
+    };
+
     Outcome<Entry> send_create(Node& directory, std::string_view name, const Caller& caller,
                                const Creation& creation);
     Outcome<Entry> send_make(Node& directory, std::string_view name, const Caller& caller,
@@ -49,7 +55,7 @@ private:
     Outcome<Entry> send_remove(const Place& place, const Caller& caller);
     Outcome<Entry> send_rename(const Place& from, const Place& to, const Caller& caller);
     Outcome<Entry> look_for_new(Node& directory, std::string_view name, const Caller& caller, FileType type,
-                                Timestamp not_before);
+                                const Before& before);
     Outcome<Entry> look_for(const Place& place, const Caller& caller, bool present);
     [[nodiscard]] NewAttributes attributes_for(Permissions permissions) const;
     tl::unexpected<base::Error> failed(Node& directory, std::string_view name, const base::Error& error);
