@@ -20,7 +20,9 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller
                                       ? compound.first_lock(range, lock->open, lock->owner, wait, false)
                                       : compound.lock(range, lock, wait, false);
     const Caller opener{lock->open->caller.identity, caller.tag};
-    const Answer response = co_await call(compound, opener);
+    Answer response = co_await call(compound, opener);
+    // A grant that arrives after a new client id was unknown to recovery, so it is void.
+    while (response && response->epoch != session_.epoch()) response = co_await call(compound, opener);
     lock->asked.reset();
     lock->idle.notify_all();
     if (!response) co_return base::fail(response);
@@ -28,8 +30,6 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller
     lock->id = *response[locked];
     lock->epoch = response->epoch;
     if (lock->health == State::Health::missing) lock->health = State::Health::good;
-    // A new client id came before this reply, so recovery did not know of the range.
-    if (response->epoch != session_.epoch() && recovered_epoch_ == session_.epoch()) lose(*lock);
     co_return base::Result<>{};
 }
 
