@@ -63,7 +63,7 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
                : Evidence(response->sent);
     if (checks) Nodes::grant(directory, caller.identity, *response[allowed], evidence);
     const bool stale = response->status == Status::stale;
-    if (stale && response->done(handle) && how.open) co_return base::fail(kOvertaken);
+    if (stale && response->done(handle)) co_return base::fail(kOvertaken);
     if (!response->done(attributes)) {
         if (response->status != Status::noent && !stale) co_return fail(response->status);
         co_return use_.names.record(directory, name, nullptr, evidence);
