@@ -30,6 +30,15 @@ void Tree::release(const NodeRef& node, const Caller& caller) {
     use_.nodes.expire(*node, Events::made_by(caller));
 }
 
+// A new object comes without attributes if its ACL was too large for the reply cache, or it has gone already.
+// Null if it is not what was asked for.
+NodeRef Tree::obtain_new(const FileHandle& handle, FileType type, const Attributes* attributes,
+                         base::Time sent) {
+    NodeRef node = attributes != nullptr ? use_.nodes.obtain(handle, *attributes, sent)
+                                         : use_.nodes.obtain(handle, type);
+    return node && node->stat().type == type && node != use_.mounted.root ? node : nullptr;
+}
+
 // A creation was made if the name leads to what this client would have made.
 Outcome<Entry> Tree::look_for_new(Node& directory, std::string_view name, const Caller& caller, FileType type,
                                   const Before& before) {
@@ -86,14 +95,12 @@ Outcome<Entry> Tree::send_create(Node& directory, std::string_view name, const C
     use_.client.give_back(opening.delegation);
     if (!response->done(opening.file)) co_return failed(directory, name, {kInDoubt});
 
-    const Attributes* told = response[made];  // null if its ACL was too large for the reply cache
-    const NodeRef node = told != nullptr ? use_.nodes.obtain(*response[opening.file], *told, response->sent)
-                                         : use_.nodes.obtain(*response[opening.file], FileType::regular);
-    if (!node || !node->is_regular())
-        co_return base::fail(EIO, "the server created something other than a file");
+    const NodeRef node =
+        obtain_new(*response[opening.file], FileType::regular, response[made], response->sent);
+    if (!node) co_return base::fail(EIO, "the server created something other than a file");
     Entry entry = use_.names.set(directory, name, node, evidence, Events::made_by(caller));
     entry.file = use_.files.add(node, opening.open, caller);
-    if (told == nullptr) co_await use_.calls.refresh(*node, fitted);
+    if (!response->done(made)) co_await use_.calls.refresh(*node, fitted);
     co_return entry;
 }
 
@@ -117,16 +124,14 @@ Outcome<Entry> Tree::send_make(Node& directory, std::string_view name, const Cal
     const Answer response = co_await use_.calls.call(directory, compound, caller);
     if (!response) co_return failed(directory, name, response.error());
     const Evidence evidence = change.confirm(response[after], response->sent, response[info]);
-    if (!response->done(made)) {  // its ACL was too large for the reply cache, or it has gone already
-        use_.names.distrust(directory, name);
-        base::Result<Entry> entry = co_await use_.lookups.ask(directory, name, caller);
-        if (entry && (!entry->node || entry->node->stat().type != object.type)) co_return base::fail(ENOENT);
-        co_return entry;
-    }
-    const NodeRef node = use_.nodes.obtain(*response[handle], *response[made], response->sent);
-    if (!node || node == use_.mounted.root) co_return base::fail(EIO, "the server created something else");
+    if (!response->done(handle)) co_return failed(directory, name, {kInDoubt});
+
+    const NodeRef node = obtain_new(*response[handle], object.type, response[made], response->sent);
+    if (!node) co_return base::fail(EIO, "the server created something else");
     if (object.type == FileType::symlink) Nodes::set_link_target(*node, object.target);
-    co_return use_.names.set(directory, name, node, evidence, Events::made_by(caller));
+    Entry entry = use_.names.set(directory, name, node, evidence, Events::made_by(caller));
+    if (!response->done(made)) co_await use_.calls.refresh(*node, caller);
+    co_return entry;
 }
 
 Outcome<Entry> Tree::link(const Place& place, const Caller& caller) {

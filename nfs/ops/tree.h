@@ -54,6 +54,8 @@ private:
     Outcome<Entry> send_link(const Place& place, const Caller& caller);
     Outcome<Entry> send_remove(const Place& place, const Caller& caller);
     Outcome<Entry> send_rename(const Place& from, const Place& to, const Caller& caller);
+    NodeRef obtain_new(const FileHandle& handle, FileType type, const Attributes* attributes,
+                       base::Time sent);
     Outcome<Entry> look_for_new(Node& directory, std::string_view name, const Caller& caller, FileType type,
                                 const Before& before);
     Outcome<Entry> look_for(const Place& place, const Caller& caller, bool present);
