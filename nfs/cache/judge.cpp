@@ -17,14 +17,19 @@ bool same_state(const Stat& a, const Stat& b) {
            a.links == b.links;
 }
 
+// Those that come only with a full set.
+void copy_lasting(const Stat& from, Stat& to) {
+    std::tie(to.uid, to.gid, to.device_major, to.device_minor, to.fileid, to.fsid) =
+        std::tie(from.uid, from.gid, from.device_major, from.device_minor, from.fileid, from.fsid);
+}
+
 // Leaves what the reply does not have as it is known.
 Stat merged(const Stat& known, const Attributes& attributes) {
     Stat stat = attributes.stat;
     stat.type = known.type;
     if (attributes.present.has(Attr::type)) return stat;
     if (!attributes.present.has(Attr::mode)) stat.mode = known.mode;
-    std::tie(stat.uid, stat.gid, stat.device_major, stat.device_minor, stat.fileid, stat.fsid) =
-        std::tie(known.uid, known.gid, known.device_major, known.device_minor, known.fileid, known.fsid);
+    copy_lasting(known, stat);
     return stat;
 }
 
@@ -60,10 +65,14 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
         return evidence;
     }
     const Stat told = merged(node.stat_, attributes);
-    if (superseded(node, told, sent, own)) return evidence;
+    const bool full = attributes.present.has(Attr::type);
+    if (superseded(node, told, sent, own)) {
+        // The newer reply may have had only some of them.
+        if (full && !node.complete() && sent > node.whole_) copy_lasting(told, node.stat_);
+        return evidence;
+    }
     const Author author = author_of(node, told, own);
     const bool first = node.arrived_ == base::Time{};
-    const bool full = attributes.present.has(Attr::type);
     const bool other_rights =
         told.mode != node.stat_.mode || told.uid != node.stat_.uid || told.gid != node.stat_.gid;
     const base::Time now = base::now();
