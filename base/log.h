@@ -8,7 +8,7 @@
 
 namespace base::log {
 
-enum class Level { debug, info, warning, error };
+enum class Level { debug, info, warning, error, off };
 
 void set_level(Level level);
 [[nodiscard]] bool enabled(Level level);

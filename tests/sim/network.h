@@ -1,0 +1,50 @@
+#pragma once
+
+#include "nfs/config.h"
+#include "tests/sim/server/server.h"
+
+namespace sim {
+
+// Carries calls to the server, and replies and callbacks from it. Each message has a delay of its own, so
+// any can overtake any other. Faults strike as messages pass, since that is when they matter.
+class Network {
+public:
+    explicit Network(Server& server) : server_(server), traits_(server.traits), random_(server.random) {}
+
+    [[nodiscard]] nfs::Transport transport(unsigned machine);
+
+    void set_faults(bool enabled) { faults_ = enabled; }
+    // While the export is withdrawn, the server rejects everybody's credentials.
+    [[nodiscard]] bool was_withdrawn() const { return was_withdrawn_; }
+    void restore_export() { withdrawn_ = false; }
+    // No connection has been lost.
+    [[nodiscard]] bool was_calm() const { return was_calm_; }
+    [[nodiscard]] size_t open_connections() const;
+    [[nodiscard]] uint64_t calls() const { return calls_; }
+
+    // Waits for the messages that are under way.
+    base::Task<> drain() { return messages_.join(); }
+
+private:
+    class Wire;
+    using Connected = base::Result<std::shared_ptr<xprt::Connection>>;
+
+    base::Task<Connected> connect(unsigned machine, const xprt::ConnectOptions& options, xprt::Pool& pool);
+    base::Task<> travel() const { return base::sleep(traits_.delay()); }
+    void tempt_fate(Wire& wire);
+    void cut_all();
+
+    Server& server_;
+    const Traits& traits_;
+    Random& random_;
+    std::vector<std::weak_ptr<Wire>> wires_;
+    base::TaskGroup messages_;
+    base::Time down_until_;
+    uint64_t calls_ = 0;
+    bool faults_ = false;
+    bool withdrawn_ = false;
+    bool was_withdrawn_ = false;
+    bool was_calm_ = true;
+};
+
+}  // namespace sim

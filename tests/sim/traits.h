@@ -1,0 +1,43 @@
+#pragma once
+
+#include "tests/sim/random.h"
+
+namespace sim {
+
+// What a seed decides once: the kind of server and network, and how often things go wrong. Odds of 0 mean
+// never, and many seeds leave out each fault, since a run with all of them never gets far into any one.
+struct Traits {
+    explicit Traits(Random& dice) : random(dice) {}
+
+    Random& random;
+
+    // Files are read and written in whole cells, and nothing splits one.
+    uint32_t cell = random.of({256, 256, 256, 4096});
+    uint32_t max_io = cell * random.of({4, 4, 8, 256});
+    uint32_t minor_version = random.of({1, 2, 2, 2});
+    uint32_t slots = random.of({3, 8, 64});
+    uint32_t max_operations = random.of({10, 16, 50, 50});
+    bool atomic_change_info = !random.one_in(3);
+    bool delegations = !random.one_in(4);
+    bool keeps_removed_files = random.one_in(2);  // while they are open, as knfsd does
+    bool notifies_lock_waiters = !random.one_in(4);
+    uint32_t short_io_odds = random.of({0, 0, 8});
+    uint32_t busy_odds = random.of({0, 0, 0, 40});  // that an operation gets NFS4ERR_DELAY for no reason
+
+    base::Duration latency = random.of({20us, 200us, 2000us});
+    uint32_t straggler_odds = random.of({0, 5, 30});  // that a message takes far longer
+    uint32_t pause_odds = random.of({0, 2, 8});       // that others run between two operations of a COMPOUND
+
+    // For each call.
+    uint32_t cut_odds = random.of({0, 0, 300, 40});
+    uint32_t restart_odds = random.of({0, 0, 600, 120});
+    uint32_t recall_odds = random.of({0, 50});
+    uint32_t withdrawal_odds = random.one_in(12) ? 200 : 0;
+
+    [[nodiscard]] base::Duration delay() const {
+        if (!random.one_in(straggler_odds)) return latency / 4 + random.up_to(latency);
+        return random.up_to(latency * random.of({10, 10, 10, 30, 300}));
+    }
+};
+
+}  // namespace sim

@@ -1,0 +1,201 @@
+// One run, from the mounts to the last check.
+
+#include "tests/sim/world.h"
+
+#include "tests/sim/workload/scenario.h"
+
+namespace sim {
+
+namespace {
+
+// Far longer than a grace period.
+constexpr base::Duration kPatience = 10min;
+
+Random* entropy = nullptr;
+
+class Run {
+public:
+    explicit Run(uint64_t seed) : world_(seed) {}
+    base::Task<Summary> play();
+
+private:
+    void choose_scenarios();
+    void add_machine();
+    void watch(base::Timer& timer, std::string what);
+    base::Task<> work(Process& process, unsigned steps);
+    base::Task<> use_restored_export(Process& process);
+    base::Task<> stop(Machine& machine);
+    void check_server();
+
+    World world_;
+    Random& random_ = world_.random;
+    std::vector<std::unique_ptr<Scenario>> scenarios_;
+    std::deque<Process> processes_;
+    const uint32_t rest_odds_ = random_.of({0, 0, 100, 15});  // that a process waits for caches to lapse
+    Summary summary_;
+};
+
+// A few at a time, so that processes meet.
+void Run::choose_scenarios() {
+    std::vector makers{contents_scenario,    logs_scenario,  locks_scenario,      names_scenario,
+                       replacement_scenario, links_scenario, permissions_scenario};
+    for (unsigned left = random_.of({1, 1, 1, 2, 3}); left > 0; --left) {
+        const auto maker = makers.begin() + (random_.one_in(5) ? 0 : random_.below(makers.size()));
+        scenarios_.push_back((*maker)(world_));
+        makers.erase(maker);
+    }
+}
+
+void Run::add_machine() {
+    const auto number = static_cast<unsigned>(world_.machines.size());
+    nfs::Config config{.server = "server"};
+    config.transport = world_.network.transport(number);
+    config.nconnect = random_.between(1, 3);
+    if (random_.one_in(4)) {
+        config.acregmin = config.acdirmin = random_.of({0s, 1s});
+        config.acregmax = config.acdirmax = config.acregmin * 4;
+    }
+    if (random_.one_in(8))
+        config.lookup_cache = random_.of({nfs::LookupCache::positive, nfs::LookupCache::none});
+    config.sync = random_.one_in(16);
+    config.readdir_plus = !random_.one_in(8);
+    config.delegations = !random_.one_in(16);
+    config.prefetch = !random_.one_in(16);
+    config.local_permissions = random_.one_in(2);
+    xprt::PoolLimits limits;
+    limits.capacity = limits.largest * random_.of({4, 16, 64});
+    world_.machines.emplace_back(config, limits, world_.traits.cell);
+
+    const uint32_t users = random_.between(2, 4);
+    for (uint32_t user = 0; user < users; ++user)
+        processes_.emplace_back(world_, Who{number, kFirstUser + user});
+}
+
+void Run::watch(base::Timer& timer, std::string what) {
+    timer.start(kPatience, [this, what = std::move(what)] {
+        static constexpr std::array kReasons{"the server",        "a connection", "recovery", "a slot",
+                                             "a delay",           "buffers",      "writes",   "a lock",
+                                             "another operation", "a front end"};
+        std::string waits;
+        for (size_t machine = 0; machine < world_.machines.size(); ++machine) {
+            for (const nfs::Wait& wait : world_.machines[machine].volume.report().waiting) {
+                waits += fmt::format("\n    m{} u{} has waited {} s for {}", machine, wait.tag,
+                                     (base::now() - wait.since) / 1s,
+                                     kReasons.at(static_cast<size_t>(wait.reason)));
+            }
+        }
+        require(false, "{} hangs{}{}", what, world_.network.was_withdrawn() ? " on a withdrawn export" : "",
+                waits);
+    });
+}
+
+base::Task<> Run::work(Process& process, unsigned steps) {
+    for (; steps > 0; --steps) {
+        const base::Duration rest = random_.up_to(random_.of({1s, 5s, 150s}));
+        if (random_.one_in(rest_odds_)) co_await base::sleep(rest);
+        co_await process.pause();
+        base::Timer watchdog;
+        watch(watchdog, process.name);
+        Scenario& scenario = *random_.among(scenarios_);
+        co_await scenario.step(process);
+        ++summary_.steps;
+    }
+}
+
+base::Task<> Run::use_restored_export(Process& process) {
+    const std::string path = process.fresh_name("").substr(1);
+    const Opening how{.write = true, .create = true};
+    const base::Result<File> file = co_await process.open(path, how);
+    require(file.has_value(), "{}: error {} after the export came back", process.name, error_of(file));
+}
+
+base::Task<> Run::stop(Machine& machine) {
+    machine.front_end.forget_all();
+    co_await machine.volume.stop();
+    const nfs::Report report = machine.volume.report();
+    require(
+        report.nodes + report.opens + report.dirty_bytes + report.buffer_in_use + report.waiting.size() == 0,
+        "a stopped Volume has {} nodes, {} opens, {} dirty bytes, {} bytes of buffers and {} waits",
+        report.nodes, report.opens, report.dirty_bytes, report.buffer_in_use, report.waiting.size());
+    const nfs::Counters& counters = report.stats.counters;
+    summary_.reconnects += counters.reconnects;
+    summary_.delegations += counters.delegations_granted;
+    summary_.recalls += counters.delegations_recalled;
+    summary_.prefetches += counters.prefetched_files;
+}
+
+void Run::check_server() {
+    require(world_.network.open_connections() == 0, "a connection is left open");
+    for (const Inode& inode : world_.disk.all()) {
+        for (const auto& [text, name] : inode.names)
+            world_.check(!is_hidden(text) || name.target.get() == 0, "#{}/{} is left behind", inode.number,
+                         text);
+    }
+    // An open or a delegation can be granted in a reply that is lost and not cached.
+    if (!world_.network.was_calm()) return;
+    for (const auto& [id, state] : world_.server.states) {
+        world_.check(false, "m{} leaves state of kind {} on #{}",
+                     world_.server.clients.at(state.client).machine, static_cast<int>(state.kind),
+                     state.file);
+    }
+    world_.check(world_.server.clients.empty(), "a client id is left behind");
+}
+
+base::Task<Summary> Run::play() {
+    choose_scenarios();
+    for (unsigned left = random_.between(2, kMaxMachines); left > 0; --left) add_machine();
+    base::Timer watchdog;
+    watch(watchdog, "mounting");
+    for (Machine& machine : world_.machines) {
+        const base::Result<> started = co_await machine.volume.start();
+        require(started.has_value(), "mounting failed with error {}", error_of(started));
+    }
+    watchdog.cancel();
+
+    world_.network.set_faults(true);
+    base::TaskGroup tasks;
+    const unsigned steps = random_.of({5, 15, 30});
+    for (Process& process : processes_) tasks.spawn(work(process, steps));
+    co_await tasks.join();
+    world_.network.set_faults(false);
+
+    watch(watchdog, "unmounting");
+    if (world_.network.was_withdrawn() && random_.one_in(2)) {
+        world_.network.restore_export();
+        co_await base::sleep(10s);
+        for (Process& process : processes_) co_await use_restored_export(process);
+    }
+    for (const auto& scenario : scenarios_) scenario->finish();
+    for (Machine& machine : world_.machines) tasks.spawn(stop(machine));
+    co_await tasks.join();
+    co_await world_.server.stop();
+    co_await world_.network.drain();
+    check_server();
+
+    summary_.digest = trace::digest();
+    summary_.calls = world_.network.calls();
+    summary_.restarts = world_.server.boot - 1;
+    co_return summary_;
+}
+
+}  // namespace
+
+Summary simulate(uint64_t seed, bool print_trace) {
+    base::Loop loop(base::Loop::Timing::manual);
+    trace::begin(print_trace);
+    Random bytes(~seed);
+    entropy = &bytes;
+    Run run(seed);
+    return loop.run(run.play());
+}
+
+}  // namespace sim
+
+// The client's owner and its hidden names are random. These take the place of the C library's functions.
+extern "C" uint32_t arc4random() noexcept {
+    return sim::entropy->next();
+}
+
+extern "C" void arc4random_buf(void* buffer, size_t size) noexcept {
+    for (uint8_t& byte : std::span(static_cast<uint8_t*>(buffer), size)) byte = sim::entropy->next();
+}
