@@ -21,6 +21,15 @@ Reader::Data overlay(const Reader::Data& data, uint64_t offset, size_t size,
     return {merged};
 }
 
+// A piece keeps all the memory of its extent, which the READ that it waits for may need.
+std::vector<Writer::Piece> out_of_pool(std::vector<Writer::Piece> writes) {
+    for (Writer::Piece& write : writes) {
+        const xprt::Buffer pooled = std::exchange(write.data, xprt::Buffer::on_heap(write.data.size()));
+        std::memcpy(write.data.data(), pooled.data(), pooled.size());
+    }
+    return writes;
+}
+
 }  // namespace
 
 // The file may have been written beyond the end that a block found when it was read ahead.
@@ -41,7 +50,7 @@ Outcome<Reader::Data> Reader::read(FileAccess& file, Caller caller, uint64_t off
     // Both come from the same extents at the same moment, so every pending piece lies before `pending_end`.
     const Node& node = *file.node;
     const uint64_t pending_end = use_.writer.pending_end(node);
-    const std::vector<Writer::Piece> writes = use_.writer.pending(node, offset, offset + size);
+    const std::vector<Writer::Piece> writes = out_of_pool(use_.writer.pending(node, offset, offset + size));
     const Span span{file, caller, offset, offset + size, std::max(node.stat().size, pending_end)};
     demand_bytes_ += size;
     std::vector<BlockPtr> blocks = cover(span, direct);
