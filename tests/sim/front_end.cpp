@@ -41,7 +41,8 @@ void FrontEnd::Cache::keep(uint64_t first, const Cells& fresh) {
     for (const Cell& cell : fresh) cells[first++] = cell;
 }
 
-FrontEnd::FrontEnd(nfs::Volume& volume, size_t cell_size) : volume_(volume), cell_size_(cell_size) {
+FrontEnd::FrontEnd(nfs::Volume& volume, unsigned machine, size_t cell_size)
+    : volume_(volume), machine_(machine), cell_size_(cell_size) {
     volume.observe(*this);
 }
 
@@ -75,7 +76,7 @@ void FrontEnd::forget_all() {
 void FrontEnd::data_changed(const nfs::Node& node, uint64_t first, uint64_t end, nfs::Origin origin) {
     const auto found = caches_.find(&node);
     if (found == caches_.end() || (origin.own && origin.through == this)) return;
-    note("front end: drops bytes {} to {} of #{}", first, static_cast<int64_t>(end),
+    note("m{}: drops bytes {} to {} of #{}", machine_, first, static_cast<int64_t>(end),
          volume_.describe(node).stat.fileid);
     found->second->drop(first / cell_size_, end / cell_size_ + (end % cell_size_ != 0 ? 1 : 0));
 }
@@ -87,7 +88,12 @@ void FrontEnd::opened(File& file) {
     if (!cache->changing) cache->keep(0, to_cells(as_text(contents.bytes()), cell_size_));
 }
 
-Outcome<uint64_t> FrontEnd::size(File& file) {
+Outcome<uint64_t> FrontEnd::size(File& file, bool by_seeking) {
+    if (by_seeking) {  // the server finds no hole before the end
+        const base::Result<uint64_t> end = co_await volume_.seek(*file.ref, file.caller, 0, true);
+        if (!end && end.error().code != ENXIO) co_return end;
+        co_return end.value_or(0) / cell_size_;
+    }
     const base::Result<> known = co_await volume_.stat(file.node, file.caller);
     if (!known) co_return base::fail(known);
     co_return volume_.describe(*file.node).stat.size / cell_size_;
@@ -103,15 +109,17 @@ Outcome<Cells> FrontEnd::fetch(File& file, uint64_t first, size_t count) {
     co_return to_cells(bytes, cell_size_);
 }
 
-// A read that begins past the size that is known still goes to the Volume.
+// Nothing is kept past the size that is known, but a read that begins there still goes to the Volume.
 Outcome<Cells> FrontEnd::read(File& file, uint64_t first, size_t count) {
     if (file.direct) co_return co_await fetch(file, first, count);
     const std::shared_ptr<Cache> cache = cache_of(file.node);
     const uint64_t end = first + count;
     Cells cells;
     for (uint64_t next = first; next < end; next = first + cells.size()) {
+        const uint64_t size = volume_.describe(*file.node).stat.size / cell_size_;
+        if (next >= size && !cells.empty()) break;
+        cache->cells.erase(cache->cells.lower_bound(size), cache->cells.end());
         const auto cached = cache->cells.lower_bound(next);
-        if (next >= volume_.describe(*file.node).stat.size / cell_size_ && !cells.empty()) break;
         if (cached != cache->cells.end() && cached->first == next) {
             cells.push_back(cached->second);
             continue;
@@ -132,6 +140,7 @@ Outcome<uint64_t> FrontEnd::write(File& file, uint64_t first, const Cells& cells
     co_await change.begin();
     const std::string bytes = to_bytes(cells, cell_size_);
     xprt::Buffer data = co_await volume_.pool().acquire(bytes.size());
+    if (data.empty()) co_return base::fail(EIO);
     std::memcpy(data.data(), bytes.data(), bytes.size());
     mode.direct = file.direct;
     Outcome<uint64_t> writing =

@@ -22,7 +22,7 @@ struct File {
 // Offsets and sizes are in cells.
 class FrontEnd final : public nfs::Observer {
 public:
-    FrontEnd(nfs::Volume& volume, size_t cell_size);
+    FrontEnd(nfs::Volume& volume, unsigned machine, size_t cell_size);
 
     [[nodiscard]] bool has_data(const nfs::NodeRef& node) const;
     // Keeps the data that came with an open.
@@ -30,7 +30,7 @@ public:
     void forget(const nfs::NodeRef& node);
     void forget_all();
 
-    Outcome<uint64_t> size(File& file);
+    Outcome<uint64_t> size(File& file, bool by_seeking);
     Outcome<Cells> read(File& file, uint64_t first, size_t count);
     Outcome<uint64_t> write(File& file, uint64_t first, const Cells& cells, nfs::WriteMode mode);
     // `file` may lack a reference.
@@ -63,6 +63,7 @@ private:
     Outcome<Cells> fetch(File& file, uint64_t first, size_t count);
 
     nfs::Volume& volume_;
+    const unsigned machine_;
     const size_t cell_size_;
     std::map<const nfs::Node*, std::shared_ptr<Cache>> caches_;
 };

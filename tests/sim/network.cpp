@@ -183,11 +183,18 @@ void Network::tempt_fate(Wire& wire) {
         const base::Duration longest = random_.of({1ms, 100ms, 5000ms});
         down_until_ = base::now() + random_.up_to(longest);
     }
-    if (random_.one_in(2 * traits_.withdrawal_odds) && !was_withdrawn_) {
-        note("server: withdraws the export");
-        withdrawn_ = was_withdrawn_ = true;
-        if (random_.one_in(2)) cut_all();
-    }
+    if (random_.one_in(2 * traits_.loss_odds) && !lost_export_) lose_export();
+}
+
+void Network::lose_export() {
+    lost_export_ = true;
+    withdrawn_ = !random_.one_in(4);
+    note("server: {}", withdrawn_ ? "withdraws the export" : "goes for good");
+    if (!withdrawn_ || random_.one_in(2)) cut_all();
+    if (withdrawn_) return;
+    faults_ = false;
+    down_until_ = base::Time::max();
+    on_outage_();
 }
 
 }  // namespace sim

@@ -14,8 +14,10 @@ public:
     [[nodiscard]] nfs::Transport transport(unsigned machine);
 
     void set_faults(bool enabled) { faults_ = enabled; }
-    // While the export is withdrawn, the server rejects everybody's credentials.
-    [[nodiscard]] bool was_withdrawn() const { return was_withdrawn_; }
+    // The server may withdraw the export, and then rejects everybody's credentials. Or it may go for good.
+    [[nodiscard]] bool has_lost_export() const { return lost_export_; }
+    [[nodiscard]] bool is_withdrawn() const { return withdrawn_; }
+    void on_outage(std::function<void()> action) { on_outage_ = std::move(action); }
     void restore_export() { withdrawn_ = false; }
     // No connection has been lost.
     [[nodiscard]] bool was_calm() const { return was_calm_; }
@@ -33,6 +35,7 @@ private:
     base::Task<> travel() const { return base::sleep(traits_.delay()); }
     void tempt_fate(Wire& wire);
     void cut_all();
+    void lose_export();
 
     Server& server_;
     const Traits& traits_;
@@ -40,10 +43,11 @@ private:
     std::vector<std::weak_ptr<Wire>> wires_;
     base::TaskGroup messages_;
     base::Time down_until_;
+    std::function<void()> on_outage_;
     uint64_t calls_ = 0;
     bool faults_ = false;
     bool withdrawn_ = false;
-    bool was_withdrawn_ = false;
+    bool lost_export_ = false;
     bool was_calm_ = true;
 };
 

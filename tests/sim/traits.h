@@ -32,7 +32,7 @@ struct Traits {
     uint32_t cut_odds = random.of({0, 0, 300, 40});
     uint32_t restart_odds = random.of({0, 0, 600, 120});
     uint32_t recall_odds = random.of({0, 50});
-    uint32_t withdrawal_odds = random.one_in(12) ? 200 : 0;
+    uint32_t loss_odds = random.one_in(10) ? 200 : 0;  // of the export
 
     [[nodiscard]] base::Duration delay() const {
         if (!random.one_in(straggler_odds)) return latency / 4 + random.up_to(latency);

@@ -64,7 +64,7 @@ void Run::add_machine() {
     config.local_permissions = random_.one_in(2);
     xprt::PoolLimits limits;
     limits.capacity = limits.largest * random_.of({4, 16, 64});
-    world_.machines.emplace_back(config, limits, world_.traits.cell);
+    world_.machines.emplace_back(config, limits, number, world_.traits.cell);
 
     const uint32_t users = random_.between(2, 4);
     for (uint32_t user = 0; user < users; ++user)
@@ -84,7 +84,7 @@ void Run::watch(base::Timer& timer, std::string what) {
                                      kReasons.at(static_cast<size_t>(wait.reason)));
             }
         }
-        require(false, "{} hangs{}{}", what, world_.network.was_withdrawn() ? " on a withdrawn export" : "",
+        require(false, "{} hangs{}{}", what, world_.network.is_withdrawn() ? " on a withdrawn export" : "",
                 waits);
     });
 }
@@ -152,6 +152,13 @@ base::Task<Summary> Run::play() {
     }
     watchdog.cancel();
 
+    base::Timer impatience;
+    world_.network.on_outage([&] {
+        impatience.start(random_.up_to(100s), [this] {
+            note("every mount is ended by force");
+            for (Machine& machine : world_.machines) machine.volume.abort();
+        });
+    });
     world_.network.set_faults(true);
     base::TaskGroup tasks;
     const unsigned steps = random_.of({5, 15, 30});
@@ -160,7 +167,7 @@ base::Task<Summary> Run::play() {
     world_.network.set_faults(false);
 
     watch(watchdog, "unmounting");
-    if (world_.network.was_withdrawn() && random_.one_in(2)) {
+    if (world_.network.is_withdrawn() && random_.one_in(2)) {
         world_.network.restore_export();
         co_await base::sleep(10s);
         for (Process& process : processes_) co_await use_restored_export(process);

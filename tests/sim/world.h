@@ -9,8 +9,8 @@ constexpr uint32_t kFirstUser = 1000;
 constexpr unsigned kMaxMachines = 3;
 
 struct Machine {
-    Machine(const nfs::Config& config, xprt::PoolLimits limits, size_t cell_size)
-        : volume(config, limits), front_end(volume, cell_size) {}
+    Machine(const nfs::Config& config, xprt::PoolLimits limits, unsigned number, size_t cell_size)
+        : volume(config, limits), front_end(volume, number, cell_size) {}
 
     nfs::Volume volume;
     FrontEnd front_end;
@@ -20,10 +20,10 @@ struct Machine {
 struct World {
     explicit World(uint64_t seed) : random(seed) {}
 
-    // Like require(), for promises that lapse when the export is withdrawn.
+    // Like require(), for promises that lapse when the export is lost.
     template <class... Args>
     void check(bool holds, fmt::format_string<Args...> format, Args&&... arguments) const {
-        if (!holds && !network.was_withdrawn())
+        if (!holds && !network.has_lost_export())
             trace::end_process(format, fmt::make_format_args(arguments...));
     }
     // Whether a call that began then can have met a restart.

@@ -1,5 +1,7 @@
 // Close-to-open consistency and durability: everybody reads and changes the same few files.
 
+#include <algorithm>
+
 #include "tests/sim/workload/history.h"
 #include "tests/sim/workload/scenario.h"
 
@@ -86,7 +88,10 @@ private:
         Random& random = process.random;
         History& history = histories_[index];
         History::Use& use = history.begin_use(process, true);
-        base::Result<File> file = co_await open(process, index, true);
+        const std::string path = path_of(index);
+        Outcome<File> opening =
+            random.one_in(8) ? history.open_truncated(process, path, use) : open(process, index, true);
+        base::Result<File> file = co_await opening;
         if (!process.succeeded(file, "open")) co_return;
         for (unsigned left = random.of({1, 1, 2, 4, 8}); left > 0; --left) {
             const uint32_t choice = random.below(16);
@@ -109,6 +114,21 @@ private:
         co_await history.close(process, *file, use);
     }
 
+    // Neither the creation nor the removal would succeed a second time.
+    static Outcome<> try_xattr(Process& process, const nfs::NodeRef& node) {
+        nfs::Volume& volume = process.volume;
+        const std::string name = process.fresh_name("");
+        base::Result<> set =
+            co_await volume.set_xattr(node, process.caller, name, name, nfs::XattrMode::create);
+        if (!set) co_return set;
+        const base::Result<std::string> value = co_await volume.get_xattr(node, process.caller, name);
+        const auto names = co_await volume.list_xattrs(node, process.caller);
+        process.world.check(
+            value && *value == name && names && std::count(names->begin(), names->end(), name) == 1,
+            "{}: an extended attribute is missing", process.name);
+        co_return co_await volume.remove_xattr(node, process.caller, name);
+    }
+
     // Moves the change attribute without opening the file. That must hide nobody else's change.
     base::Task<> touch(Process& process, unsigned index) {
         const std::string path = path_of(index);
@@ -128,7 +148,7 @@ private:
             done = co_await process.link(*node, other);
             if (done) done = co_await process.remove(other);
         } else if (choice == 2 && process.volume.abilities().xattrs) {
-            done = co_await process.volume.set_xattr(*node, process.caller, "a", "b", nfs::XattrMode::either);
+            done = co_await try_xattr(process, *node);
         } else {
             nfs::Changes changes;
             if (process.who.uid == kFirstUser) {

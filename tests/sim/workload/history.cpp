@@ -65,6 +65,15 @@ base::Task<bool> History::truncate(Process& process, File& file, const Use& use,
     co_return process.succeeded(done, "truncate");
 }
 
+Outcome<File> History::open_truncated(Process& process, std::string_view path, const Use& use) {
+    Change& change = changes_.emplace_back(Change{Change::Kind::truncation, &use, 0, nfs::kToEndOfFile});
+    const Opening how{.write = true, .create = true, .truncate = true};
+    note("{}: truncates #{} by opening it", process.name, file_.number);
+    base::Result<File> file = co_await process.open(path, how);
+    change.stable = change.returned = base::now();
+    co_return file;
+}
+
 base::Task<bool> History::punch(Process& process, File& file, const Use& use, uint64_t first, size_t count) {
     Change& change = changes_.emplace_back(Change{Change::Kind::hole, &use, first, first + count});
     note("{}: punches cells [{}, {}) of #{}", process.name, first, first + count, file_.number);
@@ -107,7 +116,8 @@ Outcome<Cells> History::read(Process& process, File& file, const Use& use, uint6
 
 Outcome<uint64_t> History::size(Process& process, File& file, const Use& use) {
     const View view{process.name, use};
-    base::Result<uint64_t> cells = co_await process.front_end.size(file);
+    const bool by_seeking = process.random.one_in(8);
+    base::Result<uint64_t> cells = co_await process.front_end.size(file, by_seeking);
     if (!process.succeeded(cells, "fstat")) co_return cells;
     check_size(view, *cells);
     const uint64_t actual = file_.data.size() / world_.traits.cell;

@@ -28,6 +28,7 @@ public:
     base::Task<bool> write(Process& process, File& file, const Use& use, uint64_t first, size_t count,
                            nfs::WriteMode mode);
     base::Task<bool> truncate(Process& process, File& file, const Use& use, uint64_t size);
+    Outcome<File> open_truncated(Process& process, std::string_view path, const Use& use);
     base::Task<bool> punch(Process& process, File& file, const Use& use, uint64_t first, size_t count);
     base::Task<bool> sync(Process& process, File& file, const Use& use);
     base::Task<> close(Process& process, File& file, Use& use);

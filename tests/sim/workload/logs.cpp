@@ -59,7 +59,8 @@ private:
         History& history = histories_[machine];
         History::Use& use = history.begin_use(process, false);
         const std::string path = fmt::format("logs/m{}", machine);
-        base::Result<File> file = co_await process.open(path);
+        const Opening how{.create = process.random.one_in(4)};
+        base::Result<File> file = co_await process.open(path, how);
         if (!process.succeeded(file, "open")) co_return;
         const base::Result<uint64_t> size = co_await history.size(process, *file, use);
         uint64_t next = std::max(size.value_or(0), kTail) - kTail;

@@ -191,6 +191,11 @@ private:
         world_.check(name.history().was(oldest, found), "{}: {} seems to lead to #{}, and leads to #{}",
                      process.name, name.path, found, name.history().get());
         if (current) learn(process, name.path, began);
+        if (!node || name.text[0] != 's') co_return;
+        const base::Result<std::string> target = co_await process.volume.read_link(*node, process.caller);
+        if (error_of(target) == ESTALE && world_.disk.at(found).links == 0) co_return;
+        if (process.succeeded(target, "readlink"))
+            world_.check(*target == "target", "{} leads elsewhere", name.path);
     }
 
     World& world_;

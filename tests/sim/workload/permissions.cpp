@@ -34,7 +34,9 @@ public:
         Object& object = random.one_in(2) ? file_ : directory_;
         if (random.one_in(process.who.uid == kFirstUser ? 2 : 20)) return chmod(process, object);
         if (random.one_in(6)) return observe(process, object);
-        const uint32_t right = random.of({kMayRead, &object == &file_ ? kMayWrite : kMaySearch});
+        const uint32_t right = &object == &file_
+                                   ? random.of({kMayRead, kMayWrite})
+                                   : random.of({kMayRead, kMaySearch, kMaySearch, kMayWrite | kMaySearch});
         return attempt(process, object, right);
     }
 
@@ -86,8 +88,12 @@ private:
             const base::Result<nfs::NodeRef> node = co_await process.find(object.path);
             if (!node) co_return base::fail(node);
             using namespace nfs::access;
-            const uint32_t wanted = right == kMayRead ? kRead : right == kMayWrite ? kModify : kLookup;
+            const uint32_t wanted = right == kMayRead ? kRead : right == kMaySearch ? kLookup : kModify;
             co_return co_await process.volume.check_access(*node, process.caller, wanted);
+        }
+        if (right == (kMayWrite | kMaySearch)) {
+            const std::string path = process.fresh_name(object.path);
+            co_return co_await process.make(path, FileType::fifo);
         }
         base::Result<File> file;
         if (right == kMaySearch && random.one_in(2)) {
@@ -122,7 +128,8 @@ private:
         const auto had = [&](bool allowed, base::Time mode_from, base::Time groups_from) {
             return object.inode->mode.ever(mode_from, [&](uint32_t mode) {
                 return world_.disk.in_staff(process.who.uid).ever(groups_from, [&](bool member) {
-                    return ((object.inode->rights(process.who.uid, mode, member) & right) != 0) == allowed;
+                    return ((object.inode->rights(process.who.uid, mode, member) & right) == right) ==
+                           allowed;
                 });
             });
         };

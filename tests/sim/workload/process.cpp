@@ -63,7 +63,7 @@ Outcome<nfs::Entry> Process::open_at(const Place& place, Opening how, const nfs:
     const nfs::OpenMode mode{
         .write = how.write, .direct = direct, .data_at_hand = known && front_end.has_data(known)};
     if (how.create) {
-        const nfs::Creation creation{{.mode = 0666}, mode, how.exclusive};
+        const nfs::Creation creation{{.mode = 0666}, mode, how.exclusive, how.truncate};
         co_return co_await volume.create(place.directory, place.name, as, creation);
     }
     if (random.one_in(2)) {

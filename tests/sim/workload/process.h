@@ -17,6 +17,7 @@ struct Opening {
     bool write = false;
     bool create = false;  // if it is absent
     bool exclusive = false;
+    bool truncate = false;
 };
 
 // One caller, which does one thing at a time. It takes whichever of the Volume's routes to a result the seed
@@ -25,7 +26,7 @@ class Process {
 public:
     Process(World& home, Who identity);
 
-    // Whether the operation succeeded. It must have, unless the export was withdrawn.
+    // Whether the operation succeeded. It must have, unless the export is lost.
     template <class T>
     bool succeeded(const base::Result<T>& result, std::string_view what) const {
         if (!result) world.check(false, "{}: {} failed: {}", name, what, base::describe(result.error()));

@@ -21,6 +21,31 @@ public:
 private:
     static constexpr uint32_t kLongest = 10;
 
+    static base::Task<> write(Process& process, File& file, const Cells& cells) {
+        const nfs::WriteMode mode;
+        const base::Result<uint64_t> written = co_await process.front_end.write(file, 0, cells, mode);
+        process.succeeded(written, "write");
+    }
+
+    // Allocates the file, and has the server fill it from another.
+    base::Task<> copy_in(Process& process, File& file, const Cells& cells) {
+        const std::string path = process.fresh_name("latest");
+        const Opening how{.write = true, .create = true};
+        base::Result<File> source = co_await process.open(path, how);
+        if (!process.succeeded(source, "creation")) co_return;
+        co_await write(process, *source, cells);
+        const uint64_t size = cells.size() * world_.traits.cell;
+        const base::Result<> allocated =
+            co_await process.volume.allocate(*file.ref, file.caller, 0, size, false);
+        process.succeeded(allocated, "fallocate");
+        for (uint64_t done = 0; done < size;) {
+            const base::Result<uint64_t> copied =
+                co_await process.volume.copy(*source->ref, done, *file.ref, done, size - done, file.caller);
+            if (!process.succeeded(copied, "copy") || *copied == 0) break;
+            done += *copied;
+        }
+    }
+
     base::Task<> publish(Process& process) {
         const std::string path = process.fresh_name("latest");
         const Opening how{.write = true, .create = true, .exclusive = process.random.one_in(2)};
@@ -28,10 +53,15 @@ private:
         if (!process.succeeded(file, "creation")) co_return;
         Cells& cells = versions_[process.number_of(file->node)];
         cells = cells_of_write(versions_.size(), process.random.between(1, kLongest));
-        const nfs::WriteMode mode;
-        const base::Result<uint64_t> written = co_await process.front_end.write(*file, 0, cells, mode);
-        process.succeeded(written, "write");
+        if (world_.traits.minor_version >= 2 && process.random.one_in(4)) {
+            co_await copy_in(process, *file, cells);
+        } else {
+            co_await write(process, *file, cells);
+        }
         co_await process.close(*file);
+        const Inode& inode = world_.disk.at(process.number_of(file->node));
+        world_.check(world_.cells_in(inode.stable) == cells, "{}: {} is not stable after its close",
+                     process.name, path);
         const base::Result<> renamed = co_await process.rename(path, "latest/f");
         process.succeeded(renamed, "rename");
     }
