@@ -95,7 +95,8 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
     // changed behind a presumption.
     if (full || node.whole_ > node.presumed_) node.fetched_ = std::max(node.fetched_, sent);
     if (told.size == 0 && author == Author::presumably_ours) node.first_read_ = base::Time::max();
-    if (other_rights) revoke(node);
+    // A change of the ACL shows in nothing but the change attribute.
+    if (other_rights || (author == Author::presumably_ours && node.is_regular())) revoke(node);
     if (!full && (other_rights || author == Author::another)) node.outdated_ = now;
 
     if (author == Author::another && !first) {

@@ -1,5 +1,7 @@
 // Replies that come after what they say has stopped being true.
 
+#include <sys/file.h>
+
 #include <grp.h>
 #include <unistd.h>
 
@@ -62,11 +64,10 @@ TEST_F(TcpLate, AWriteBehindOneThatLostItsLockCanBeRead) {
     write_file(own_.path() / "file", "");
     mount("actimeo=600");
     const File locked(at("file"), O_RDWR);
-    // The loss of a lock is also reported to what the same thread has opened.
-    std::optional<File> unlocked;
-    std::thread([&] { unlocked.emplace(at("file"), O_RDWR); }).join();
+    const File unlocked(at("file"), O_RDWR);
     locked.write(pattern(8 * KiB), 0);
-    set_lock(locked, F_WRLCK);
+    // The loss of a lock is also reported to all that the same process has opened.
+    ASSERT_EQ(Process([&] { return flock(locked.fd(), LOCK_EX); }).wait(), 0);
 
     proxy_.set_hook([](Message& call) {
         // A READ's offset and count, which follow its stateid.
@@ -78,10 +79,10 @@ TEST_F(TcpLate, AWriteBehindOneThatLostItsLockCanBeRead) {
     ASSERT_EQ(error_of([&] { std::ignore = locked.read(4096, 4096); }), EIO);
 
     const std::string data = pattern(256 * KiB, 1);
-    const auto write = [&] { unlocked->write(data, kOffset); };
+    const auto write = [&] { unlocked.write(data, kOffset); };
     if (error_of(write) == EIO) write();  // the first write's failure may be reported here
-    checked(fcntl(unlocked->fd(), F_SETFL, O_DIRECT), "F_SETFL");
-    EXPECT_EQ(difference(unlocked->read(data.size(), kOffset), data), "");
+    checked(fcntl(unlocked.fd(), F_SETFL, O_DIRECT), "F_SETFL");
+    EXPECT_EQ(difference(unlocked.read(data.size(), kOffset), data), "");
     expect_usable();
 }
 
