@@ -94,7 +94,9 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
     // An unmoved change attribute vouches for the attributes that did not come, unless one of them may have
     // changed behind a presumption.
     if (full || node.whole_ > node.presumed_) node.fetched_ = std::max(node.fetched_, sent);
-    if (told.size == 0 && author == Author::presumably_ours) node.first_read_ = base::Time::max();
+    // Every cache drops what this client's own truncation has cut off.
+    if (told.size == 0 && author == Author::presumably_ours && own != nullptr)
+        node.first_read_ = base::Time::max();
     // A change of the ACL shows in nothing but the change attribute.
     if (other_rights || (author == Author::presumably_ours && node.is_regular())) revoke(node);
     if (!full && (other_rights || author == Author::another)) node.outdated_ = now;
