@@ -34,7 +34,10 @@ base::Task<> OpenFiles::close(std::unique_ptr<OpenFile> file) {
     if (file->writable()) --counts.writers;
     if (--counts.files == 0) counts_.erase(&node);
     co_await closing_(*file);
-    if (file->writable() && !has_writer(node)) use_.nodes.resolve_doubt(node);
+    if (!file->writable() || has_writer(node)) co_return;
+    use_.nodes.resolve_doubt(node);
+    // To later writers, what has been written so far is like data that was fetched.
+    if (node.stat().size > 0) Nodes::note_read(node, base::now());
 }
 
 bool OpenFiles::has_writer(const Node& node) const {
