@@ -217,8 +217,11 @@ Outcome<Entry> Tree::send_rename(const Place& from, const Place& to, const Calle
 
     // The reply does not say what was moved. And if both names led to one file, nothing was.
     const Name* moved = Names::find(from.directory, from.name);
-    const bool as_believed = source.current && target.as_of == target.sent && moved != nullptr &&
-                             moved->undisputed() && moved->node() == from.node && from.node != to.node;
+    const Name* replaced = Names::find(to.directory, to.name);
+    const bool as_believed =
+        source.current && target.as_of == target.sent && moved != nullptr && moved->undisputed() &&
+        moved->node() == from.node &&
+        (replaced == nullptr || (replaced->undisputed() && replaced->node() != from.node));
     use_.names.set(from.directory, from.name, nullptr, source, Events::made_by(caller));
     Entry entry = use_.names.set(to.directory, to.name, from.node, target, Events::made_by(caller));
     if (as_believed) co_return entry;
