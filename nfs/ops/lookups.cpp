@@ -7,7 +7,7 @@ namespace nfs {
 namespace {
 
 constexpr uint32_t kDataWithLookup = 60 << 10;  // of a file whose size is not known yet
-constexpr uint32_t kOperationsWithOpen = 12;
+constexpr uint32_t kOperationsWithOpen = 13;
 
 }  // namespace
 
@@ -52,8 +52,9 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
     Opener::Attempt attempt;
     if (how.open) {
         const uint32_t data = how.open->data_at_hand ? 0 : std::min(kDataWithLookup, use_.mounted.rsize);
-        attempt = use_.opener.add_open(compound, caller, *how.open, {}, data);
-        attempt.opening.file = handle;
+        // By name again, since a delegation does not cover a rename that came between LOOKUP and OPEN.
+        compound.putfh(directory.handle());
+        attempt = use_.opener.add_open(compound, caller, *how.open, name, data);
     }
     const Answer response = co_await use_.calls.call(directory, compound, caller, &attempt.opening);
     if (!response) co_return base::fail(response);
@@ -71,12 +72,11 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
     const NodeRef node = use_.nodes.obtain(*response[handle], *response[attributes], response->sent);
     if (!node) co_return base::fail(EIO, "the server gave no file type");
     if (node == use_.mounted.root) co_return base::fail(ELOOP);
-    if (!response->done(attempt.opening.result)) co_return use_.names.record(directory, name, node, evidence);
+    if (!response->done(attempt.opening.file)) co_return use_.names.record(directory, name, node, evidence);
 
-    // Between LOOKUP and OPEN the file may have been renamed, which a delegation would not cover.
-    const Attributes* opened = response[attempt.attributes];
-    if (opened == nullptr || opened->stat.change != response[attributes]->stat.change || !node->is_regular())
-        use_.client.give_back(attempt.opening.delegation);
+    const bool replaced = *response[attempt.opening.file] != node->handle();
+    if (replaced || !node->is_regular()) use_.client.give_back(attempt.opening.delegation);
+    if (replaced) co_return base::fail(kOvertaken);
     ++use_.monitor.counters.open_misses;
     Evidence of_name = evidence;
     const bool delegated = use_.opener.absorb(*node, attempt, *response, caller);
