@@ -146,6 +146,7 @@ public:
     [[nodiscard]] bool fits_epoch(uint64_t epoch) const { return epoch_.value_or(epoch) == epoch; }
     // False if a second execution could answer differently, or act on something else.
     [[nodiscard]] bool repeatable() const { return repeatable_; }
+    [[nodiscard]] bool has_large_reply() const { return large_reply_; }
     [[nodiscard]] bool cache_this() const;
 
 private:

@@ -32,7 +32,10 @@ struct Session::Request {
     bool in_doubt = false;    // the server may have executed the slot's present sequence id
     bool unanswered = false;  // it has executed an earlier one, and kept no reply
 
-    [[nodiscard]] bool bulk() const { return weight_of(compound) >= xprt::kBulkBytes; }
+    [[nodiscard]] SlotTable::Use use() const {
+        if (compound.has_large_reply()) return SlotTable::Use::fetching;
+        return weight_of(compound) >= xprt::kBulkBytes ? SlotTable::Use::sending : SlotTable::Use::small;
+    }
     [[nodiscard]] bool overdue() const { return deadline != kNever && base::now() >= deadline; }
     [[nodiscard]] tl::unexpected<base::Error> time_out(Recovery recovery) const {
         ++stats.timeouts;
@@ -105,18 +108,18 @@ bool Session::rejected(const Request& request) const {
 
 // A request that has not queued does not overtake those that have.
 bool Session::take_slot(Request& request, bool queued) {
-    base::Condition& slot_free = slot_free_[request.bulk() ? 1 : 0];
-    if (aborted_ || !ready_for(request) || !channel_->slots.available(request.bulk()) ||
+    base::Condition& slot_free = slot_free_[static_cast<size_t>(request.use())];
+    if (aborted_ || !ready_for(request) || !channel_->slots.available(request.use()) ||
         (!queued && slot_free.has_waiters()))
         return false;
     request.channel = channel_;
     request.slot = channel_->slots.acquire();
-    if (queued && channel_->slots.available(request.bulk())) slot_free.notify_one();
+    if (queued && channel_->slots.available(request.use())) slot_free.notify_one();
     return true;
 }
 
 base::Task<base::Result<>> Session::await_slot(Request& request) {
-    base::Condition& slot_free = slot_free_[request.bulk() ? 1 : 0];
+    base::Condition& slot_free = slot_free_[static_cast<size_t>(request.use())];
     bool queued = false;
     while (!aborted_) {
         if (request.purpose == Purpose::recovery && !has_session()) co_return base::fail(kInDoubt);

@@ -129,7 +129,7 @@ private:
     bool aborted_ = false;
 
     base::Condition changed_;                   // the session, or the set of usable links
-    std::array<base::Condition, 2> slot_free_;  // for small and for bulk calls
+    std::array<base::Condition, 3> slot_free_;  // by SlotTable::Use
     base::TaskGroup tasks_;
 };
 

@@ -16,10 +16,13 @@ public:
         sequences_.fill(1);
     }
 
-    // Bulk calls leave a quarter of the slots to the others.
-    [[nodiscard]] bool available(bool bulk) const {
-        return lowest_free() < usable_ &&
-               (!bulk || std::popcount(busy_) < static_cast<int>(usable_ - usable_ / 4));
+    // Bulk calls leave a quarter of the slots to small ones. A call that fetches may wait in its slot for
+    // memory, so those leave one more, for the WRITEs that free it.
+    enum class Use { small, sending, fetching };
+    [[nodiscard]] bool available(Use use) const {
+        auto limit = static_cast<int>(usable_ - usable_ / 4);
+        if (use == Use::fetching && limit > 1) --limit;
+        return lowest_free() < usable_ && (use == Use::small || std::popcount(busy_) < limit);
     }
     uint32_t acquire() {
         const uint32_t slot = lowest_free();

@@ -39,16 +39,18 @@ TEST(LockRanges, AgreeWithAByteByByteModel) {
 TEST(SlotTable, KeepsToTheServersLimitsAndLeavesRoomForSmallCalls) {
     SlotTable slots(8);
     uint32_t taken = 0;
-    while (slots.available(true)) EXPECT_EQ(slots.acquire(), taken++);
+    while (slots.available(SlotTable::Use::fetching)) EXPECT_EQ(slots.acquire(), taken++);
+    EXPECT_EQ(taken, 5U);
+    while (slots.available(SlotTable::Use::sending)) EXPECT_EQ(slots.acquire(), taken++);
     EXPECT_EQ(taken, 6U);
-    while (slots.available(false)) EXPECT_EQ(slots.acquire(), taken++);
+    while (slots.available(SlotTable::Use::small)) EXPECT_EQ(slots.acquire(), taken++);
     EXPECT_EQ(taken, 8U);
 
     slots.set_target(3);
     slots.release(5);
-    EXPECT_FALSE(slots.available(false));
+    EXPECT_FALSE(slots.available(SlotTable::Use::small));
     slots.release(2);
-    EXPECT_TRUE(slots.available(false));
+    EXPECT_TRUE(slots.available(SlotTable::Use::small));
     EXPECT_EQ(slots.acquire(), 2U);
     EXPECT_EQ(SlotTable(UINT32_MAX).size(), SlotTable::kMaxSlots);
 }
