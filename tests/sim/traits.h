@@ -28,6 +28,8 @@ struct Traits {
     uint32_t straggler_odds = random.of({0, 5, 30});  // that a message takes far longer
     uint32_t pause_odds = random.of({0, 2, 8});       // that others run between two operations of a COMPOUND
 
+    base::Duration disk_time = latency * random.of({0, 0, 4, 16});  // at most, to make a change stable
+
     // For each call.
     uint32_t cut_odds = random.of({0, 0, 300, 40});
     uint32_t restart_odds = random.of({0, 0, 600, 120});

@@ -56,7 +56,8 @@ void Disk::bind(Inode& directory, std::string_view name, Ino target, Who who) {
     note("        disk: #{}/{} -> #{}", directory.number, name, target);
 }
 
-void Disk::touch(Inode& inode, bool contents) {
+void Disk::touch(Inode& inode, bool contents, bool stable) {
+    if (stable) ++stable_changes_;
     const int64_t nanoseconds = base::now().time_since_epoch() / 1ns;
     inode.change = ++counter_;
     inode.ctime = {nanoseconds / 1'000'000'000, static_cast<uint32_t>(nanoseconds % 1'000'000'000)};
@@ -81,7 +82,7 @@ void Disk::write(Inode& file, uint64_t offset, std::string_view bytes, bool stab
     if (stable) put(file.stable);
     note("        disk: #{} [{}, {}) written{}", file.number, offset, offset + bytes.size(),
          stable ? ", stable" : "");
-    touch(file, true);
+    touch(file, true, stable);
 }
 
 void Disk::crash(Random& random) {

@@ -67,10 +67,11 @@ public:
     Inode& make(Inode& directory, std::string_view name, FileType type, uint32_t mode, Who who = {});
     // Points a name at an inode, or with 0 removes it.
     void bind(Inode& directory, std::string_view name, Ino target, Who who);
-    void touch(Inode& inode, bool contents);
+    void touch(Inode& inode, bool contents, bool stable = true);
     void resize(Inode& file, uint64_t size);
     // A stable write makes only its own range stable.
     void write(Inode& file, uint64_t offset, std::string_view bytes, bool stable);
+    [[nodiscard]] uint64_t stable_changes() const { return stable_changes_; }
     // Each file loses all of its unstable writes, or none.
     void crash(Random& random);
 
@@ -87,6 +88,7 @@ private:
     std::deque<Inode> inodes_;
     std::map<uint32_t, Timeline<bool>> staff_;
     std::vector<Binding> journal_;
+    uint64_t stable_changes_ = 0;
     uint64_t counter_ = 100;  // for change attributes and cookies
 };
 

@@ -85,6 +85,7 @@ base::Task<std::optional<Answer>> Execution::run() {
         const Operation& next = operation(in_.get<Op>());
         out_(next.code, Status::ok);
         const size_t status_at = out_.size() - 4;
+        const uint64_t changes = disk_.stable_changes();
         status = perform(next);
         out_.patch(status_at, static_cast<uint32_t>(status));
         out_.patch(count_at, ++done);
@@ -95,8 +96,10 @@ base::Task<std::optional<Answer>> Execution::run() {
             if (inode != nullptr && !traits_.atomic_change_info)
                 early_changes_[inode->number] = inode->change;
         }
-        if (slot_ != nullptr && server_.random.one_in(traits_.pause_odds)) {
-            const base::Duration pause = traits_.delay();
+        base::Duration pause{};
+        if (disk_.stable_changes() != changes) pause += server_.random.up_to(traits_.disk_time);
+        if (slot_ != nullptr && server_.random.one_in(traits_.pause_odds)) pause += traits_.delay();
+        if (pause > 0ms) {
             co_await base::sleep(pause);
             if (server_.boot != boot) co_return std::nullopt;
         }

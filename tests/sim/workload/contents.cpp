@@ -12,10 +12,12 @@ namespace {
 class Contents final : public Scenario {
 public:
     explicit Contents(World& world)
-        : busy_files_(world.random.of({1, 1, 2, kFiles})), write_odds_(world.random.of({2, 4, 8})) {
+        : busy_files_(world.random.of({1, 1, 2, kFiles})),
+          write_odds_(world.random.of({2, 4, 8})),
+          plain_(world.random.one_in(2)) {
         Inode& directory = world.add_directory(world.disk.root(), "data");
         for (unsigned index = 0; index < kFiles; ++index) {
-            const Cells cells = cells_of_write(1, world.random.below(8));
+            const Cells cells = cells_of_write(1, plain_ ? kPlainSize : world.random.below(8));
             histories_.emplace_back(world, world.add_file(directory, fmt::format("f{}", index), cells));
         }
     }
@@ -23,8 +25,8 @@ public:
     base::Task<> step(Process& process) override {
         Random& random = process.random;
         const unsigned index = random.below(busy_files_);
-        if (random.one_in(write_odds_)) return change(process, index);
-        if (random.one_in(4)) return touch(process, index);
+        if (random.one_in(write_odds_)) return plain_ ? rewrite(process, index) : change(process, index);
+        if (random.one_in(plain_ ? 2 : 4)) return touch(process, index);
         if (random.one_in(16)) return scan(process);
         return read(process, index);
     }
@@ -37,6 +39,7 @@ private:
     static constexpr int kFiles = 10;
     static constexpr uint32_t kSpan = 16;  // the cells that writes aim at
     static constexpr uint32_t kAll = 64;
+    static constexpr uint32_t kPlainSize = 2;
 
     static std::string path_of(unsigned index) { return fmt::format("data/f{}", index); }
 
@@ -82,6 +85,17 @@ private:
         const base::Result<> listed = co_await process.list("data");
         process.succeeded(listed, "listing");
         for (unsigned index = 0; index < kFiles; ++index) co_await read(process, index);
+    }
+
+    base::Task<> rewrite(Process& process, unsigned index) {
+        History& history = histories_[index];
+        History::Use& use = history.begin_use(process, true);
+        base::Result<File> file = co_await open(process, index, true);
+        if (!process.succeeded(file, "open")) co_return;
+        const nfs::WriteMode mode;
+        const uint64_t first = process.random.below(kPlainSize);
+        co_await history.write(process, *file, use, first, 1, mode);
+        co_await history.close(process, *file, use);
     }
 
     base::Task<> change(Process& process, unsigned index) {
@@ -134,7 +148,7 @@ private:
         const std::string path = path_of(index);
         const base::Result<nfs::NodeRef> node = co_await process.find(path);
         if (!process.succeeded(node, "lookup")) co_return;
-        const uint32_t choice = process.random.below(8);
+        const uint32_t choice = process.random.between(plain_ ? 1 : 0, 7);
         note("{}: touches {} in way {}", process.name, path, choice);
         base::Result<> done;
         if (choice == 0) {
@@ -163,6 +177,9 @@ private:
 
     const unsigned busy_files_;
     const uint32_t write_odds_;
+    // Files are only rewritten in place. A change that a client has missed then stays missed for longer,
+    // since sizes say nothing and little else comes to drop its caches.
+    const bool plain_;
     std::deque<History> histories_;
 };
 

@@ -92,8 +92,12 @@ private:
         process.succeeded(held, "open");
 
         home.links.set(kChanging);
+        base::TaskGroup stats;  // whose replies may come after the removal's
+        for (unsigned left = process.random.below(4); left > 0; --left)
+            stats.spawn(check_links(process, home, home.path, true));
         co_await take_name(process, home, second);
         home.links.set(1);
+        co_await stats.join();
         world_.check(!was_hidden(home.file), "{}: {} was hidden, though it has another link", process.name,
                      second);
         co_await process.pause();
@@ -106,7 +110,10 @@ private:
     // Causes replies with attributes, which may cross those of a change.
     base::Task<> disturb(Process& process, Home& home) {
         const uint32_t choice = process.random.below(6);
-        if (choice < 3) co_return co_await check_links(process, home, home.path, choice > 0);
+        if (choice < 3) {
+            const bool current = process.random.one_in(2);
+            co_return co_await check_links(process, home, home.path, current);
+        }
         if (choice == 3) {
             const base::Result<> listed = co_await process.list(home.directory);
             process.succeeded(listed, "listing");
