@@ -7,6 +7,14 @@ add_executable(sim
 target_link_libraries(sim PRIVATE nfs)
 set_target_properties(sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
 
-add_test(NAME sim COMMAND sim --seeds 300)
-add_test(NAME sim_replays COMMAND sim --first 301 --seeds 50 --twice)
-set_tests_properties(sim sim_replays PROPERTIES LABELS sim TIMEOUT 300)
+# Two halves, for two cores. An optimised build is fifty times as fast.
+set(seeds 120)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set(seeds 1500)
+endif()
+math(EXPR second "${seeds} + 1")
+math(EXPR twice "${seeds} / 15")
+add_test(NAME sim_first_half COMMAND sim --seeds ${seeds})
+add_test(NAME sim_second_half COMMAND sim --first ${second} --seeds ${seeds})
+add_test(NAME sim_replays COMMAND sim --seeds ${twice} --twice)
+set_tests_properties(sim_first_half sim_second_half sim_replays PROPERTIES LABELS sim TIMEOUT 300)
