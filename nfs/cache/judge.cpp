@@ -105,7 +105,7 @@ Evidence Nodes::judge(Node& node, const Attributes& attributes, base::Time sent,
         events_.attributes_changed(node, {});
         drop_content(node);
         // What this client did to the directory may have been undone by the time of these attributes.
-        if (own == nullptr || own->info == nullptr || own->info->after == told.change)
+        if (own == nullptr || own->info == nullptr || (own->info->atomic && own->info->after == told.change))
             evidence.as_of = base::now();
     }
     evidence.current = true;

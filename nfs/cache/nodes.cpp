@@ -82,6 +82,7 @@ void Nodes::drop_content(Node& node) {
 }
 
 void Nodes::resolve_doubt(Node& node) {
+    if (node.is_directory() && node.presumed_ > node.invalidated_) drop_content(node);
     if (node.first_read_ > node.presumed_) return;
     node.first_read_ = base::Time::max();
     events_.data_changed(node, {});

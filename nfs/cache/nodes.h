@@ -45,7 +45,7 @@ public:
     static void note_read(Node& node, base::Time sent) {
         node.first_read_ = std::min(node.first_read_, sent);
     }
-    // Drops data that was fetched before a change which was only presumed to be this client's.
+    // Drops data or names that were fetched before a change which was only presumed to be this client's.
     void resolve_doubt(Node& node);
     static void set_link_target(Node& node, std::string_view target);
     // Gives the delegation that the node had before.

@@ -75,6 +75,7 @@ Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& cal
     DirectoryRef open(new OpenDirectory);
     open->node = directory;
     open->opener = caller;
+    if (use_.config.cto) use_.nodes.resolve_doubt(*directory);
     const base::Time now = base::now();
     const PagePtr first = use_.pages.find(*directory, 0);
     const bool worth_relisting = first && first->eof && first->entries.size() <= kSmallDirectory &&
@@ -92,6 +93,7 @@ Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& cal
         if (!checked) co_return base::fail(checked);
         if (!checked->current) use_.events.data_changed(*directory, Events::made_by(caller));
     }
+    if (use_.config.cto) use_.nodes.resolve_doubt(*directory);  // which a change may have raised meanwhile
     use_.files.watch(open->watched, *directory, open->opener);
     co_return open;
 }
