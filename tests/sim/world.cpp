@@ -92,7 +92,8 @@ void Run::watch(base::Timer& timer, std::string what) {
 base::Task<> Run::work(Process& process, unsigned steps) {
     for (; steps > 0; --steps) {
         const base::Duration rest = random_.up_to(random_.of({1s, 5s, 150s}));
-        if (random_.one_in(rest_odds_)) co_await base::sleep(rest);
+        // Without an export, time would only go on attempts to reconnect.
+        if (random_.one_in(rest_odds_) && !world_.network.has_lost_export()) co_await base::sleep(rest);
         co_await process.pause();
         base::Timer watchdog;
         watch(watchdog, process.name);
