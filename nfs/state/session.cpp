@@ -220,7 +220,7 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
                 request.in_doubt = false;
                 request.unanswered = replay && !compound.repeatable();
                 if (request.unanswered) co_return base::fail(kInDoubt);
-                ++refusals;
+                if (!replay) ++refusals;  // after a lost reply, it is the answer to expect
                 break;
             case Status::delay: co_await monitor_.sleep(backoff.next(), request.caller, Reason::delay); break;
             case Status::conn_not_bound_to_session:
