@@ -18,16 +18,18 @@ nfs::FileType type_of(const Request& request) {
 }
 
 base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
-    Request request(raw, id);
+    Request request(raw, id, info);
     const PathWalks::Walker walker = request.walker();
     base::Result<> known;
-    if (info == nullptr) {
+    if (request.open == nullptr) {
         known = co_await request.server.walks.stat(request.node, walker);
-    } else {
+    } else {  // it is about to read, or to seek to the end
         known = co_await request.volume.stat(request.node, request.caller);
+        if (known && request.open->readable)
+            co_await request.server.caches.teach_size(*request.node, *request.open->file, request.caller);
     }
     if (!known) co_return request.fail(known.error());
-    const nfs::Description description = co_await request.describe(*request.node);
+    const nfs::Description description = co_await request.server.caches.describe(*request.node);
     request.reply(description);
 }
 
@@ -58,7 +60,9 @@ base::Task<> set_attributes(fuse_req_t raw, fuse_ino_t id, struct stat* wanted, 
     // While it truncates, the kernel holds back the writes that dropping pages may wait for. It drops them
     // itself.
     nfs::Description description = request.volume.describe(*request.node);
-    if (!changes.size) description = co_await request.describe(*request.node);
+    if (changes.size && !request.abandoned())
+        request.server.caches.note_extended(*request.node, description.stat.size);
+    if (!changes.size) description = co_await request.server.caches.describe(*request.node);
     request.reply(description);
 }
 

@@ -12,6 +12,10 @@ constexpr std::chrono::seconds kWalkTime{1};
 
 }  // namespace
 
+bool Caches::Dentry::is(const Inode& in, std::string_view name) const {
+    return parent == in.id && text == name;
+}
+
 void Caches::place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until) {
     dentry.parent = parent.id;
     dentry.text = text;
@@ -21,15 +25,17 @@ void Caches::place(Dentry& dentry, Inode& parent, std::string_view text, base::T
 
 void Caches::withdraw(Dentry& dentry) {
     const base::Time now = base::now();
-    if (dentry.is_linked() && dentry.until + kWalkTime > now)
-        notifier_.expire_name(dentry.parent, dentry.text, dentry.is_directory);
+    if (dentry.is_linked() && dentry.until + kWalkTime > now) {
+        const nfs::Node& directory = *node(dentry.parent);
+        expire_name(directory, dentry.text, volume_.peek(directory, dentry.text).node.get());
+    }
     dentry.unlink();
     dentry.until = std::min(dentry.until, now);
 }
 
 bool Caches::may_name(const Inode& inode, const Inode& parent, std::string_view text) {
     const Dentry& name = inode.name;
-    return inode.is_directory || name.parent == 0 || (name.parent == parent.id && name.text == text) ||
+    return inode.is_directory || name.parent == 0 || name.is(parent, text) ||
            name.until + kWalkTime < base::now();
 }
 
@@ -48,13 +54,12 @@ fuse_entry_param Caches::lend(const nfs::Node& directory, std::string_view text,
     if (entry.node) {
         Inode* known = find(*entry.node);
         Inode& inode = known != nullptr ? *known : add(entry.node, ++last_id_);
-        inode.is_directory = inode.name.is_directory = description.stat.type == nfs::FileType::directory;
-        ++inode.lookups;
+        inode.is_directory = description.stat.type == nfs::FileType::directory;
+        if (inode.lookups++ == 0) inode.sure_size = description.stat.size;
         const bool named = may_name(inode, parent, text);
         if (!named || withheld_.contains(entry.node.get())) time = {};
         if (named) {
-            const bool was_lent =
-                inode.name.is_linked() && inode.name.parent == parent.id && inode.name.text == text;
+            const bool was_lent = inode.name.is_linked() && inode.name.is(parent, text);
             if (!was_lent) withdraw(inode.name);
             place(inode.name, parent, text, now + time);
             if (!was_lent && time.count() == 0) inode.name.unlink();  // there is nothing to withdraw
@@ -104,12 +109,15 @@ void Caches::stop_withholding(const nfs::Node& node) {
 void Caches::name_changed(const nfs::Node& directory, std::string_view text, const nfs::Node* before,
                           nfs::Origin origin) {
     if (!is_kernels(origin)) return expire_name(directory, text, before);
-    Inode* inode = before != nullptr ? find(*before) : nullptr;
     const Inode* parent = find(directory);
-    if (inode == nullptr || parent == nullptr || inode->name.parent != parent->id || inode->name.text != text)
-        return;
-    inode->name.parent = 0;
-    inode->name.unlink();
+    if (parent == nullptr) return;
+    if (Inode* inode = before != nullptr ? find(*before) : nullptr;
+        inode != nullptr && inode->name.is(*parent, text)) {
+        inode->name.parent = 0;
+        inode->name.unlink();
+    }
+    // A name that is being made has usually just been lent as absent.
+    if (!absent_.empty() && absent_.back().is(*parent, text)) absent_.pop_back();
 }
 
 void Caches::names_changed(const nfs::Node& directory) {

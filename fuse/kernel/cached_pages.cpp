@@ -4,15 +4,15 @@
 
 namespace fuse {
 
-void Caches::drop_pages(Inode& inode, uint64_t first, uint64_t end) {
-    inode.dropping = notifier_.drop_pages(inode.id, first, end);
-}
-
 // Pages that nobody has open can wait for the next open to drop them.
 void Caches::data_changed(const nfs::Node& node, uint64_t first, uint64_t end, nfs::Origin origin) {
     Inode* inode = find(node);
     if (inode == nullptr || (is_kernels(origin) && !inode->is_directory)) return;
-    if (inode->cached_opens > 0 && !is_kernels(origin)) return drop_pages(*inode, first, end);
+    if (inode->cached_opens > 0 && !is_kernels(origin)) {
+        inode->dropping = notifier_.drop_pages(inode->id, first, end);
+        if (origin.own) notifier_.hurry_pages();
+        return;
+    }
     if (inode->pages == Inode::Pages::current) inode->pages = Inode::Pages::outdated;
     attributes_changed(node, origin);
 }
@@ -23,8 +23,9 @@ base::Task<> Caches::data_dropped(const nfs::Node& node) {
 }
 
 base::Task<> Caches::write_out_mappings(const nfs::Node& node) {
-    if (Inode* inode = find(node)) drop_pages(*inode, 0, nfs::kToEndOfFile);
-    return data_dropped(node);
+    const Inode* inode = find(node);
+    const bool may_be_dirty = inode != nullptr && inode->cached_writers > 0;
+    return notifier_.await_pages(may_be_dirty ? notifier_.drop_pages(inode->id, 0, nfs::kToEndOfFile) : 0);
 }
 
 bool Caches::is_dropping_pages(const nfs::Node& node) const {
@@ -41,9 +42,42 @@ void Caches::offer_contents(const nfs::Node& node, nfs::OpenFile& file) {
     constexpr uint64_t kMaxOffered = 256 << 10;  // a READ of more is worth its request
     Inode& inode = *find(node);
     // Only while no other open can have a request out.
-    if (inode.opens > 0 || inode.size > kMaxOffered || !knows_size(node)) return;
+    const uint64_t size = volume_.describe(node).stat.size;
+    if (inode.opens > 0 || size > kMaxOffered || size < inode.size) return;
     const xprt::Buffer data = volume_.take_contents(file);
-    if (!data.empty() && notifier_.store(inode.id, 0, data)) inode.pages = Inode::Pages::current;
+    if (data.empty() || !notifier_.store(inode.id, data)) return;
+    inode.pages = Inode::Pages::current;
+    note_extended(node, size);
+}
+
+bool Caches::needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const {
+    const Inode* inode = find(node);
+    const uint64_t size = volume_.describe(node).stat.size;
+    return inode != nullptr &&
+           (size < inode->size || (size > inode->size && (!mode.read || inode->cached_writers > 0)));
+}
+
+base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller) {
+    const uint64_t size = volume_.describe(node).stat.size;
+    // A store would overwrite what is dirty in a mapping.
+    const auto is_due = [&] {
+        const Inode* inode = find(node);
+        return inode != nullptr && inode->sure_size < size && inode->cached_writers == 0 &&
+               size <= volume_.describe(node).stat.size;
+    };
+    if (!is_due()) co_return;
+    co_await data_dropped(node);
+    const auto last = co_await volume_.read(file, caller, size - 1, 1);
+    if (!last || last->empty() || !is_due()) co_return;
+    const fuse_ino_t id = find(node)->id;
+    const uint8_t byte = *last->front().data();
+    co_await notifier_.extend(id, size, byte);
+    if (is_due()) note_extended(node, size);
+}
+
+void Caches::count(Inode& inode, const PageUse& use, int sign) {
+    inode.cached_opens += sign;
+    if (use.writes) inode.cached_writers += sign;
 }
 
 bool Caches::note_open(const nfs::Node& node, PageUse& use) {
@@ -52,7 +86,7 @@ bool Caches::note_open(const nfs::Node& node, PageUse& use) {
     if (inode.change != stat.change || inode.size != stat.size) drop_attributes(inode);
     ++inode.opens;
     if (!use.cached) return true;
-    ++inode.cached_opens;
+    count(inode, use, 1);
     if (inode.pages == Inode::Pages::none) inode.pages = Inode::Pages::current;
     // The kernel empties its cache only after the reply, and until this open is heard from again, others
     // cannot count on that.
@@ -65,7 +99,7 @@ void Caches::note_use(const nfs::Node& node, PageUse& use, bool through_pages) {
     const bool mapped = through_pages && !std::exchange(use.cached, true);
     if (!mapped && !std::exchange(use.emptying, false)) return;
     Inode& inode = *find(node);
-    if (mapped) ++inode.cached_opens;
+    if (mapped) count(inode, use, 1);
     inode.pages = Inode::Pages::current;
 }
 
@@ -73,20 +107,21 @@ void Caches::note_release(const nfs::Node& node, const PageUse& use) {
     Inode* inode = find(node);
     if (inode == nullptr) return;
     --inode->opens;
-    if (use.cached) --inode->cached_opens;
+    if (use.cached) count(*inode, use, -1);
 }
 
 void Caches::note_extended(const nfs::Node& node, uint64_t size) {
-    if (Inode* inode = find(node)) inode->size = std::max(inode->size, size);
+    if (Inode* inode = find(node)) {
+        inode->size = std::max(inode->size, size);
+        inode->sure_size = std::max(inode->sure_size, size);
+    }
 }
 
 void Caches::note_shortened(const nfs::Node& node, uint64_t size) {
-    if (Inode* inode = find(node)) inode->size = std::min(inode->size, size);
-}
-
-bool Caches::knows_size(const nfs::Node& node) const {
-    const Inode* inode = find(node);
-    return inode == nullptr || inode->size == volume_.describe(node).stat.size;
+    if (Inode* inode = find(node)) {
+        inode->size = std::min(inode->size, size);
+        inode->sure_size = std::min(inode->sure_size, size);
+    }
 }
 
 }  // namespace fuse

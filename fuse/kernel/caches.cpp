@@ -63,16 +63,11 @@ void Caches::forget_all() {
     inodes_.clear();
 }
 
-base::Task<nfs::Description> Caches::describe(const nfs::Node& node, Notifier::Ticket dropped) {
+base::Task<nfs::Description> Caches::describe(const nfs::Node& node) {
     const nfs::Description description = volume_.describe(node);
     const Inode* inode = find(node);
-    if (inode == nullptr || inode->is_directory || inode->dropping <= dropped) co_return description;
-    co_await notifier_.await_pages(inode->dropping);
-    // The kernel ignores attributes that were asked for before pages were dropped. It asks again, but a file
-    // that keeps growing could stay short for ever.
-    const uint64_t size = std::min(description.stat.size, volume_.describe(node).stat.size);
-    inode = find(node);
-    if (inode != nullptr && size > inode->size) notifier_.store(inode->id, size, {});
+    if (inode != nullptr && !inode->is_directory && description.stat.size > inode->size)
+        co_await data_dropped(node);
     co_return description;
 }
 
@@ -80,6 +75,7 @@ struct stat Caches::lend_attributes(const nfs::Node& node, const nfs::Descriptio
     const nfs::Stat& from = description.stat;
     if (Inode* inode = find(node)) {
         inode->size = from.size;
+        inode->sure_size = std::min(inode->sure_size, from.size);
         inode->change = from.change;
         inode->attributes_until = std::max(inode->attributes_until, base::now() + description.valid_for);
     }

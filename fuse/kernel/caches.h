@@ -17,6 +17,7 @@ class Caches final : public nfs::Observer {
 public:
     // An open file's or directory's use of the page cache.
     struct PageUse {
+        bool writes = false;
         bool cached = false;  // pages are read through it
         bool emptying =
             false;  // the kernel was told to drop them on opening it, and has yet to show that it has
@@ -35,9 +36,9 @@ public:
     [[nodiscard]] bool holds(const nfs::Node& node) const { return find(node) != nullptr; }
     void forget(fuse_ino_t id, uint64_t lookups);
     void forget_all();
-    // What the kernel may be told of a node, in answer to a request that came when `dropped` pages had been.
-    // It must not learn of a larger size while it has the old last page, whose tail is zeros.
-    base::Task<nfs::Description> describe(const nfs::Node& node, Notifier::Ticket dropped);
+    // What the kernel may be told of a node. It must not learn of a larger size while it has the old last
+    // page, whose tail is zeros.
+    base::Task<nfs::Description> describe(const nfs::Node& node);
     [[nodiscard]] struct stat lend_attributes(const nfs::Node& node, const nfs::Description& description);
     // The kernel may have missed the outcome of a request about the node.
     void distrust(const nfs::Node& node);
@@ -65,6 +66,11 @@ public:
     void note_release(const nfs::Node& node, const PageUse& use);
     // Before an open is noted: puts a small file that came with it into the page cache, which saves the READ.
     void offer_contents(const nfs::Node& node, nfs::OpenFile& file);
+    // Makes sure that the kernel knows how far the file has grown. Attributes cannot, since the kernel
+    // ignores those that cross anything else about the inode. `file` is open for reading.
+    base::Task<> teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller);
+    // Whether the kernel's size is wrong in a way that only a LOOKUP can mend, for an open like this.
+    [[nodiscard]] bool needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const;
     [[nodiscard]] bool has_current_pages(const nfs::Node& node) const;
     [[nodiscard]] bool is_dropping_pages(const nfs::Node& node) const;
     // Returns when what is dirty in shared mappings has been written.
@@ -72,15 +78,16 @@ public:
     // The kernel moves its idea of the size by itself after a write beyond it, and after a short read.
     void note_extended(const nfs::Node& node, uint64_t size);
     void note_shortened(const nfs::Node& node, uint64_t size);
-    [[nodiscard]] bool knows_size(const nfs::Node& node) const;
 
 private:
+    struct Inode;
     // A name that the kernel has been given. It is listed in its directory until it is withdrawn.
     struct Dentry : base::AutoUnlink {
+        [[nodiscard]] bool is(const Inode& in, std::string_view name) const;
+
         fuse_ino_t parent = 0;
         std::string text;
         base::Time until;
-        bool is_directory = false;
     };
     struct Inode {
         enum class Pages : uint8_t { none, current, outdated };  // outdated: the next open drops them
@@ -91,13 +98,15 @@ private:
         Dentry name;  // it stays when its time is up, since a path walk may just have used it
         base::AutoList<Dentry> children;
 
-        uint64_t size = 0;
+        uint64_t size = 0;       // that the kernel was last told
+        uint64_t sure_size = 0;  // that it has at least
         uint64_t change = 0;
         base::Time attributes_until;
 
         Notifier::Ticket dropping = 0;
         unsigned opens = 0;
         unsigned cached_opens = 0;
+        unsigned cached_writers = 0;  // only through those can pages be dirty
         Pages pages = Pages::none;
         bool is_directory = false;
     };
@@ -105,7 +114,7 @@ private:
     [[nodiscard]] Inode* find(const nfs::Node& node) const;
     Inode& add(const nfs::NodeRef& node, fuse_ino_t id);
     void drop_attributes(Inode& inode);
-    void drop_pages(Inode& inode, uint64_t first, uint64_t end);
+    static void count(Inode& inode, const PageUse& use, int sign);
     [[nodiscard]] static bool may_name(const Inode& inode, const Inode& parent, std::string_view text);
     static void place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until);
     void withdraw(Dentry& dentry);

@@ -24,7 +24,8 @@ void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_fil
     auto opened = std::make_unique<Opened>();
     opened->node = node;
     opened->file = std::move(file);
-    opened->writable = mode.write;
+    opened->readable = mode.read;
+    opened->pages.writes = mode.write;
     opened->direct_io = appends || in_place;
     server.adopt(std::move(opened), info);
 }
@@ -39,6 +40,8 @@ base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     if (request.abandoned()) co_return;
 
     if (!mode.write && !mode.direct) request.server.caches.offer_contents(*request.node, **file);
+    if (mode.read) co_await request.server.caches.teach_size(*request.node, **file, request.caller);
+    if (request.abandoned()) co_return;
     adopt(request.server, request.node, std::move(*file), info);
     // By hand, because libfuse 3.14 cannot ask for parallel writes.
     fuse_open_out reply{info.fh, info.keep_cache != 0 ? FOPEN_KEEP_CACHE : 0U};
@@ -61,7 +64,8 @@ base::Task<> create(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t 
     if (!entry) co_return request.fail(entry.error());
     // Something else has the name. The kernel walks the path again, and knows what to do with it.
     if (!entry->file) co_return request.fail(ESTALE);
-    const nfs::Description description = co_await request.describe(*entry->node);
+    if (creation.mode.read) co_await request.server.caches.teach_size(*entry->node, *entry->file, caller);
+    const nfs::Description description = co_await request.server.caches.describe(*entry->node);
     if (request.abandoned()) co_return;
 
     const fuse_entry_param lent = request.server.caches.lend(*request.node, text, *entry, description);

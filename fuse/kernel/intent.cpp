@@ -50,6 +50,7 @@ Intent intent_of(const char* system_call) {
         case SYS_unlink:
         case SYS_rmdir:
 #endif
+        case SYS_fstat:
         case SYS_newfstatat:
         case SYS_statx:
         case SYS_faccessat:

@@ -44,7 +44,7 @@ base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::
         fuse_req_interrupt_func(
             raw, [](fuse_req_t, void* data) { static_cast<Request*>(data)->interrupt(); }, &request);
     // What was written through a shared mapping under the old lock must reach the server under it.
-    if (request.volume.holds_lock(*request.node, wanted.owner) && request.server.has_writer(*request.node))
+    if (request.volume.holds_lock(*request.node, wanted.owner))
         co_await request.server.caches.write_out_mappings(*request.node);
     const base::Result<> outcome = co_await request.volume.set_lock(file, caller, wanted, interrupt);
     if (outcome && request.abandoned()) {

@@ -2,12 +2,24 @@
 
 namespace fuse {
 
+namespace {
+
+constexpr std::chrono::milliseconds kPutOff{20};
+
+bool store_bytes(fuse_session* session, fuse_ino_t id, uint64_t offset, std::span<uint8_t> bytes) {
+    fuse_bufvec pages{};
+    pages.count = 1;
+    pages.buf[0].size = bytes.size();
+    pages.buf[0].mem = bytes.data();
+    return fuse_lowlevel_notify_store(session, id, static_cast<off_t>(offset), &pages, FUSE_BUF_NO_SPLICE) ==
+           0;
+}
+
+}  // namespace
+
 template <class Batch>
-Notifier::Ticket Notifier::note_added(Queue<Batch>& queue) {
-    const bool idle = queue.last == queue.done;
-    queue.last = queue.taken + 1;
-    if (idle) tasks_.spawn(drain(queue));
-    return queue.last;
+void Notifier::start(Queue<Batch>& queue) {
+    if (!std::exchange(queue.draining, true)) tasks_.spawn(drain(queue));
 }
 
 template <class Batch>
@@ -21,12 +33,28 @@ base::Task<> Notifier::drain(Queue<Batch>& queue) {
         ++queue.done;
         queue.progress.notify_all();
     }
+    queue.draining = false;
 }
 
 Notifier::Ticket Notifier::drop_pages(fuse_ino_t id, uint64_t first, uint64_t end) {
     Range& range = pages_.waiting[id];
     range = {std::min(range.first, first), std::max(range.end, end)};
-    return note_added(pages_);
+    if (!put_off_.pending()) put_off_.start(kPutOff, [this] { hurry_pages(); });
+    return pages_.last = pages_.taken + 1;
+}
+
+base::Task<> Notifier::await_pages(Ticket ticket) {
+    if (ticket > pages_.taken) hurry_pages();
+    return pages_.await(ticket);
+}
+
+base::Task<> Notifier::extend(fuse_ino_t id, uint64_t size, uint8_t last_byte) {
+    const std::function<void()> work = [&, session = session_] {
+        store_bytes(session, id, size - 1, {&last_byte, 1});
+        // The byte may have changed since it was read.
+        fuse_lowlevel_notify_inval_inode(session, id, static_cast<off_t>(size - 1), 1);
+    };
+    if (session_ != nullptr) co_await pages_.thread.run(work);
 }
 
 void Notifier::send(fuse_session* session, const Pages& batch) {
@@ -39,7 +67,8 @@ void Notifier::send(fuse_session* session, const Pages& batch) {
 
 void Notifier::expire_name(fuse_ino_t parent, std::string_view text, bool is_directory) {
     names_.waiting.push_back({parent, std::string(text), is_directory});
-    note_added(names_);
+    names_.last = names_.taken + 1;
+    start(names_);
 }
 
 void Notifier::send(fuse_session* session, const Names& batch) {
@@ -56,13 +85,8 @@ void Notifier::drop_attributes(fuse_ino_t id) {
     if (session_ != nullptr) fuse_lowlevel_notify_inval_inode(session_, id, -1, 0);
 }
 
-bool Notifier::store(fuse_ino_t id, uint64_t offset, const xprt::Buffer& data) {
-    fuse_bufvec pages{};
-    pages.count = 1;
-    pages.buf[0].size = data.size();
-    pages.buf[0].mem = data.data();
-    return session_ != nullptr && fuse_lowlevel_notify_store(session_, id, static_cast<off_t>(offset), &pages,
-                                                             FUSE_BUF_NO_SPLICE) == 0;
+bool Notifier::store(fuse_ino_t id, const xprt::Buffer& data) {
+    return session_ != nullptr && store_bytes(session_, id, 0, data.bytes());
 }
 
 }  // namespace fuse

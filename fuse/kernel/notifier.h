@@ -16,12 +16,20 @@ public:
 
     // Nothing is sent while the session is null.
     void attach(fuse_session* session) { session_ = session; }
-    base::Task<> join() { return tasks_.join(); }
+    base::Task<> join() {
+        put_off_.cancel();
+        return tasks_.join();
+    }
 
-    // Drops bytes [first, end) and the attributes, after writing out what is dirty in shared mappings.
-    Ticket drop_pages(fuse_ino_t id, uint64_t first = 0, uint64_t end = UINT64_MAX);
+    // Drops bytes [first, end) and the attributes, after writing out what is dirty in shared mappings. That
+    // makes the kernel ignore any attributes that it is waiting for, so it is put off a moment unless someone
+    // waits.
+    Ticket drop_pages(fuse_ino_t id, uint64_t first, uint64_t end);
+    void hurry_pages() { start(pages_); }
     [[nodiscard]] Ticket pages_dropped() const { return pages_.done; }
-    base::Task<> await_pages(Ticket ticket) { return pages_.await(ticket); }
+    base::Task<> await_pages(Ticket ticket);
+    // Raises a file's size, by storing its last byte.
+    base::Task<> extend(fuse_ino_t id, uint64_t size, uint8_t last_byte);
 
     // Makes the kernel ask again before it uses a name.
     void expire_name(fuse_ino_t parent, std::string_view text, bool is_directory);
@@ -30,9 +38,9 @@ public:
 
     // These never wait.
     void drop_attributes(fuse_ino_t id);
-    // Puts bytes into the page cache, and raises the file's size to their end. It locks their pages, so no
-    // READ or WRITE of those may be unanswered.
-    bool store(fuse_ino_t id, uint64_t offset, const xprt::Buffer& data);
+    // Puts a whole file into the page cache. That locks its pages, so no READ or WRITE of it may be
+    // unanswered.
+    bool store(fuse_ino_t id, const xprt::Buffer& data);
 
 private:
     template <class Batch>
@@ -44,6 +52,7 @@ private:
         Batch waiting;
         Ticket taken = 0, done = 0;
         Ticket last = 0;  // of the latest notification
+        bool draining = false;
         base::Condition progress;
         base::Workers thread{1};
     };
@@ -59,7 +68,7 @@ private:
     using Names = std::vector<Name>;
 
     template <class Batch>
-    Ticket note_added(Queue<Batch>& queue);
+    void start(Queue<Batch>& queue);
     template <class Batch>
     base::Task<> drain(Queue<Batch>& queue);
     static void send(fuse_session* session, const Pages& batch);
@@ -68,6 +77,7 @@ private:
     fuse_session* session_ = nullptr;
     Queue<Pages> pages_;
     Queue<Names> names_;
+    base::Timer put_off_;
     base::TaskGroup tasks_;
 };
 

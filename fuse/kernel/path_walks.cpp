@@ -144,7 +144,7 @@ nfs::Outcome<nfs::FileRef> PathWalks::open(const nfs::NodeRef& node, const Walke
     hinted.data_at_hand = caches_.has_current_pages(*node);
     if (reached) co_return co_await volume_.open(node, walker.caller, hinted);
     base::Result<nfs::FileRef> file = co_await open_by_name(node, walker.caller, hinted);
-    if (file ? caches_.knows_size(*node) : file.error().code != ESTALE) co_return file;
+    if (file ? !caches_.needs_lookup(*node, mode) : file.error().code != ESTALE) co_return file;
 
     // Through /proc/self/fd the second attempt comes with no LOOKUP, and needs no name.
     auto nameless = std::make_unique<Reached>(caches_, node, walker.caller.identity);

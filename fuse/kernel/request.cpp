@@ -11,8 +11,7 @@ Request::Request(fuse_req_t request, fuse_ino_t id, const fuse_file_info* info)
       node(server.caches.node(id)),
       open(info != nullptr ? server.opened(info->fh) : nullptr),
       caller{.tag = ++server.last_tag, .through = &server.caches},
-      request_(request),
-      pages_dropped_(server.notifier.pages_dropped()) {
+      request_(request) {
     server.watchdog.watch(*this);
     if (open == nullptr) return;
     ++open->users;
@@ -71,7 +70,7 @@ base::Task<> Request::reply(const nfs::Node& directory, std::string_view text,
                             const base::Result<nfs::Entry>& entry) {
     if (!entry) co_return fail(entry.error());
     nfs::Description description;
-    if (entry->node) description = co_await describe(*entry->node);
+    if (entry->node) description = co_await server.caches.describe(*entry->node);
     if (abandoned_) co_return;
     const fuse_entry_param lent = server.caches.lend(directory, text, *entry, description);
     if (fuse_reply_entry(take(), &lent) != 0) server.caches.forget(lent.ino, 1);

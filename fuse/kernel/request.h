@@ -32,10 +32,6 @@ public:
     base::Task<> reply(const nfs::Node& directory, std::string_view text,
                        const base::Result<nfs::Entry>& entry);
     void reply(const nfs::Description& description);
-    // What the kernel may be told of a node.
-    base::Task<nfs::Description> describe(const nfs::Node& of) {
-        return server.caches.describe(of, pages_dropped_);
-    }
 
     Server& server;
     nfs::Volume& volume;
@@ -52,7 +48,6 @@ private:
     };
 
     fuse_req_t request_;
-    const Notifier::Ticket pages_dropped_;
     boost::container::static_vector<Changed, 2> changed_;
     bool abandoned_ = false;
 };

@@ -12,7 +12,6 @@ void Server::adopt(std::unique_ptr<Opened> opened, fuse_file_info& info) {
     info.direct_io = opened->direct_io ? 1 : 0;
     info.keep_cache = caches.note_open(*opened->node, opened->pages) ? 1 : 0;
     info.fh = ++last_file_id_;
-    if (opened->writable) writers_.insert(opened->node.get());
     opened_.emplace(info.fh, std::move(opened));
 }
 
@@ -26,14 +25,13 @@ base::Task<> Server::release(uint64_t id) {
     if (entry.empty()) co_return;
     Opened& released = *entry.mapped();
     caches.note_release(*released.node, released.pages);
-    if (released.writable) writers_.erase(writers_.find(released.node.get()));
     while (released.users > 0) co_await released.idle.wait();
 }
 
 base::Task<> Server::write_out_mappings() {
     std::vector<nfs::NodeRef> written;
     for (const auto& [id, each] : opened_) {
-        if (each->writable) written.push_back(each->node);
+        if (each->pages.writes) written.push_back(each->node);
     }
     for (const nfs::NodeRef& node : written) co_await caches.write_out_mappings(*node);
 }

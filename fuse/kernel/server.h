@@ -12,7 +12,7 @@ struct Opened {
     nfs::NodeRef node;
     nfs::FileRef file;
     nfs::DirectoryRef directory;
-    bool writable = false;
+    bool readable = false;
     bool direct_io = false;  // read(2) and write(2) pass the page cache by
     Caches::PageUse pages;
     unsigned users = 0;  // requests, which outlive the release if they were abandoned
@@ -28,7 +28,6 @@ public:
     void adopt(std::unique_ptr<Opened> opened, fuse_file_info& info);
     [[nodiscard]] Opened* opened(uint64_t id) const;
     base::Task<> release(uint64_t id);
-    [[nodiscard]] bool has_writer(const nfs::Node& node) const { return writers_.contains(&node); }
     // Has the kernel write out what is dirty in shared mappings.
     base::Task<> write_out_mappings();
     // Lets go of all that the kernel held, once it has gone.
@@ -56,7 +55,6 @@ public:
 
 private:
     std::unordered_map<uint64_t, std::unique_ptr<Opened>> opened_;
-    std::unordered_multiset<const nfs::Node*> writers_;
     uint64_t last_file_id_ = 0;
 };
 

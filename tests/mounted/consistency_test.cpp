@@ -325,6 +325,18 @@ TEST_F(CacheOptions, NoacSeesAndShowsEverythingAtOnce) {
     EXPECT_EQ(status_of(disk / "f").st_size, 6);
 }
 
+// Each read is the first to learn of the growth, and the kernel has the old last page.
+TEST_F(CacheOptions, NoacFollowsAFileThatStaysOpen) {
+    const File held(mount_with("noac") / "f", O_RDONLY);
+    EXPECT_EQ(held.read_all(), "older");
+    for (off_t size = 5; size < 10; ++size) {
+        append_file(other / "f", "!");
+        char byte = 0;
+        EXPECT_EQ(pread(held.fd(), &byte, 1, size), 1) << size;
+        EXPECT_EQ(byte, '!') << size;
+    }
+}
+
 TEST_F(CacheOptions, LookupcachePositiveForgetsAbsence) {
     EXPECT_OK(try_stat(mount_with("actimeo=600,lookupcache=positive") / "absent"));
 }

@@ -110,6 +110,16 @@ TEST_F(Users, AChmodElsewhereCountsAtTheNextOpen) {
     as_user(bob, [&] { EXPECT_ERRNO(try_open(ours / "f", O_RDONLY), EACCES); });
 }
 
+// The holder's pages have to go, and that must not make the kernel ignore the new mode.
+TEST_F(Users, AGrantElsewhereCountsWhileAnotherHoldsTheFile) {
+    write_file(disk / "f", "data", 0600);
+    const File held(ours / "f", O_RDONLY);
+    as_user(bob, [&] { EXPECT_ERRNO(try_open(ours / "f", O_RDONLY), EACCES); });
+    await_clock_tick(disk / "f");
+    ASSERT_OK(chmod((other / "f").c_str(), 0644));
+    as_user(bob, [&] { EXPECT_OK(try_open(ours / "f", O_RDONLY)); });
+}
+
 TEST_F(Users, SupplementaryGroupsCount) {
     make_directory(disk / "team");
     give(disk / "team", 0, kTeam, 02770);
