@@ -43,7 +43,7 @@ struct Volume::Parts final : ClientObserver, NodeListener {
     Opener opener{{config, mounted, monitor, client, nodes, names, calls, blocks, writer, files, turns}};
     Lookups lookups{{mounted, monitor, client, nodes, names, calls, opener, turns}};
     Tree tree{{config, mounted, client, nodes, names, calls, writer, files, lookups, turns}};
-    Creator creator{{tree, lookups, opener, metadata, writer}};
+    Creator creator{{tree, lookups, opener, metadata}};
     Remover remover{{monitor, nodes, writer, files, lookups, tree, turns}};
 
     DirectoryPrefetcher directory_prefetcher{{config, monitor, chores, events, pages, listings}};

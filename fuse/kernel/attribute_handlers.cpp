@@ -57,13 +57,18 @@ base::Task<> set_attributes(fuse_req_t raw, fuse_ino_t id, struct stat* wanted, 
     nfs::OpenFile* file = request.open != nullptr ? request.open->file.get() : nullptr;
     const base::Result<> outcome = co_await request.volume.change(request.node, caller, changes, file);
     if (!outcome) co_return request.fail(outcome.error());
+    Caches& caches = request.server.caches;
+    if (!changes.size) {
+        const nfs::Description description = co_await caches.describe(*request.node);
+        co_return request.reply(description);
+    }
     // While it truncates, the kernel holds back the writes that dropping pages may wait for. It drops them
     // itself.
-    nfs::Description description = request.volume.describe(*request.node);
-    if (changes.size && !request.abandoned())
-        request.server.caches.note_extended(*request.node, description.stat.size);
-    if (!changes.size) description = co_await request.server.caches.describe(*request.node);
+    const nfs::Description description = request.volume.describe(*request.node);
+    if (request.abandoned()) co_return;
     request.reply(description);
+    caches.note_extended(*request.node, description.stat.size);
+    caches.note_shortened(*request.node, description.stat.size);
 }
 
 // The kernel asks only where it does not check permissions itself.

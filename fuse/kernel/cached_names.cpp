@@ -55,7 +55,10 @@ fuse_entry_param Caches::lend(const nfs::Node& directory, std::string_view text,
         Inode* known = find(*entry.node);
         Inode& inode = known != nullptr ? *known : add(entry.node, ++last_id_);
         inode.is_directory = description.stat.type == nfs::FileType::directory;
-        if (inode.lookups++ == 0) inode.sure_size = description.stat.size;
+        if (inode.lookups++ == 0) {
+            inode.least_size = inode.size = description.stat.size;
+            inode.change = description.stat.change;
+        }
         const bool named = may_name(inode, parent, text);
         if (!named || withheld_.contains(entry.node.get())) time = {};
         if (named) {

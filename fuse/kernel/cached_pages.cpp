@@ -43,7 +43,7 @@ void Caches::offer_contents(const nfs::Node& node, nfs::OpenFile& file) {
     Inode& inode = *find(node);
     // Only while no other open can have a request out.
     const uint64_t size = volume_.describe(node).stat.size;
-    if (inode.opens > 0 || size > kMaxOffered || size < inode.size) return;
+    if (inode.opens > 0 || size > kMaxOffered || size < inode.greatest_size) return;
     const xprt::Buffer data = volume_.take_contents(file);
     if (data.empty() || !notifier_.store(inode.id, data)) return;
     inode.pages = Inode::Pages::current;
@@ -53,8 +53,8 @@ void Caches::offer_contents(const nfs::Node& node, nfs::OpenFile& file) {
 bool Caches::needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const {
     const Inode* inode = find(node);
     const uint64_t size = volume_.describe(node).stat.size;
-    return inode != nullptr &&
-           (size < inode->size || (size > inode->size && (!mode.read || inode->cached_writers > 0)));
+    return inode != nullptr && (size < inode->greatest_size ||
+                                (size > inode->least_size && (!mode.read || inode->cached_writers > 0)));
 }
 
 base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller) {
@@ -62,7 +62,7 @@ base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, cons
     // A store would overwrite what is dirty in a mapping.
     const auto is_due = [&] {
         const Inode* inode = find(node);
-        return inode != nullptr && inode->sure_size < size && inode->cached_writers == 0 &&
+        return inode != nullptr && inode->least_size < size && inode->cached_writers == 0 &&
                size <= volume_.describe(node).stat.size;
     };
     if (!is_due()) co_return;
@@ -82,10 +82,9 @@ void Caches::count(Inode& inode, const PageUse& use, int sign) {
 
 bool Caches::note_open(const nfs::Node& node, PageUse& use) {
     Inode& inode = *find(node);
-    const nfs::Stat stat = volume_.describe(node).stat;
-    if (inode.change != stat.change || inode.size != stat.size) drop_attributes(inode);
+    drop_old_attributes(node);
     ++inode.opens;
-    if (!use.cached) return true;
+    if (!use.cached) return inode.pages == Inode::Pages::none || has_current_pages(node);
     count(inode, use, 1);
     if (inode.pages == Inode::Pages::none) inode.pages = Inode::Pages::current;
     // The kernel empties its cache only after the reply, and until this open is heard from again, others
@@ -95,12 +94,12 @@ bool Caches::note_open(const nfs::Node& node, PageUse& use) {
 }
 
 void Caches::note_use(const nfs::Node& node, PageUse& use, bool through_pages) {
-    // An open that passes the page cache by can still be mapped, and the kernel empties the cache for that.
-    const bool mapped = through_pages && !std::exchange(use.cached, true);
-    if (!mapped && !std::exchange(use.emptying, false)) return;
+    if (std::exchange(use.emptying, false)) find(node)->pages = Inode::Pages::current;
+    if (!through_pages || std::exchange(use.cached, true)) return;
+    // An open that passes the page cache by can still be mapped or spliced, and counts from then on.
     Inode& inode = *find(node);
-    if (mapped) count(inode, use, 1);
-    inode.pages = Inode::Pages::current;
+    count(inode, use, 1);
+    if (std::exchange(inode.pages, Inode::Pages::current) == Inode::Pages::outdated) distrust(node);
 }
 
 void Caches::note_release(const nfs::Node& node, const PageUse& use) {
@@ -112,16 +111,17 @@ void Caches::note_release(const nfs::Node& node, const PageUse& use) {
 
 void Caches::note_extended(const nfs::Node& node, uint64_t size) {
     if (Inode* inode = find(node)) {
-        inode->size = std::max(inode->size, size);
-        inode->sure_size = std::max(inode->sure_size, size);
+        inode->least_size = std::max(inode->least_size, size);
+        inode->greatest_size = std::max(inode->greatest_size, size);
     }
 }
 
+void Caches::note_short_read(const nfs::Node& node, uint64_t end) {
+    if (Inode* inode = find(node)) inode->least_size = std::min(inode->least_size, end);
+}
+
 void Caches::note_shortened(const nfs::Node& node, uint64_t size) {
-    if (Inode* inode = find(node)) {
-        inode->size = std::min(inode->size, size);
-        inode->sure_size = std::min(inode->sure_size, size);
-    }
+    if (Inode* inode = find(node)) inode->greatest_size = std::max(size, inode->least_size);
 }
 
 }  // namespace fuse

@@ -64,19 +64,20 @@ void Caches::forget_all() {
 }
 
 base::Task<nfs::Description> Caches::describe(const nfs::Node& node) {
-    const nfs::Description description = volume_.describe(node);
+    nfs::Description description = volume_.describe(node);
     const Inode* inode = find(node);
-    if (inode != nullptr && !inode->is_directory && description.stat.size > inode->size)
-        co_await data_dropped(node);
+    if (inode == nullptr || inode->is_directory || description.stat.size <= inode->least_size)
+        co_return description;
+    co_await data_dropped(node);
+    if (volume_.describe(node).stat.change != description.stat.change) description.valid_for = {};
     co_return description;
 }
 
 struct stat Caches::lend_attributes(const nfs::Node& node, const nfs::Description& description) {
     const nfs::Stat& from = description.stat;
     if (Inode* inode = find(node)) {
-        inode->size = from.size;
-        inode->sure_size = std::min(inode->sure_size, from.size);
-        inode->change = from.change;
+        inode->least_size = std::min(inode->least_size, from.size);
+        inode->greatest_size = std::max(inode->greatest_size, from.size);
         inode->attributes_until = std::max(inode->attributes_until, base::now() + description.valid_for);
     }
     struct stat to {};
@@ -100,6 +101,15 @@ void Caches::drop_attributes(Inode& inode) {
     constexpr std::chrono::seconds kSlack{1};  // the kernel's time starts when it takes the reply
     const base::Time until = std::exchange(inode.attributes_until, {});
     if (until != base::Time{} && until + kSlack > base::now()) notifier_.drop_attributes(inode.id);
+}
+
+void Caches::drop_old_attributes(const nfs::Node& node) {
+    Inode* inode = find(node);
+    const nfs::Stat stat = volume_.describe(node).stat;
+    if (inode == nullptr || (inode->change == stat.change && inode->size == stat.size)) return;
+    inode->change = stat.change;
+    inode->size = stat.size;
+    drop_attributes(*inode);
 }
 
 // Another client's change can wait for the attributes to lapse, or for an open. This client's cannot.

@@ -13,6 +13,9 @@ namespace fuse {
 
 // Knows what the kernel holds of inodes, names, attributes and pages, and keeps that in step with the Volume.
 // Whatever notes what the kernel is told must be followed by the reply, without a wait.
+//
+// The kernel ignores attributes that have crossed anything else about the inode: other attributes, a write or
+// a notification. So what it has been told is never taken for what it has.
 class Caches final : public nfs::Observer {
 public:
     // An open file's or directory's use of the page cache.
@@ -40,6 +43,8 @@ public:
     // page, whose tail is zeros.
     base::Task<nfs::Description> describe(const nfs::Node& node);
     [[nodiscard]] struct stat lend_attributes(const nfs::Node& node, const nfs::Description& description);
+    // Makes sure that the kernel goes by no attributes older than the Volume's.
+    void drop_old_attributes(const nfs::Node& node);
     // The kernel may have missed the outcome of a request about the node.
     void distrust(const nfs::Node& node);
 
@@ -66,17 +71,20 @@ public:
     void note_release(const nfs::Node& node, const PageUse& use);
     // Before an open is noted: puts a small file that came with it into the page cache, which saves the READ.
     void offer_contents(const nfs::Node& node, nfs::OpenFile& file);
-    // Makes sure that the kernel knows how far the file has grown. Attributes cannot, since the kernel
-    // ignores those that cross anything else about the inode. `file` is open for reading.
+    // Makes sure that the kernel knows how far the file has grown. `file` is open for reading.
     base::Task<> teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller);
     // Whether the kernel's size is wrong in a way that only a LOOKUP can mend, for an open like this.
     [[nodiscard]] bool needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const;
     [[nodiscard]] bool has_current_pages(const nfs::Node& node) const;
     [[nodiscard]] bool is_dropping_pages(const nfs::Node& node) const;
+    base::Task<> data_dropped(const nfs::Node& node) override;
     // Returns when what is dirty in shared mappings has been written.
     base::Task<> write_out_mappings(const nfs::Node& node);
-    // The kernel moves its idea of the size by itself after a write beyond it, and after a short read.
+    // The kernel moves its idea of the size by itself after a write beyond it, and may after a short read.
     void note_extended(const nfs::Node& node, uint64_t size);
+    void note_short_read(const nfs::Node& node, uint64_t end);
+    // It has taken a size that may be smaller, from a truncation or from a LOOKUP that nothing of ours
+    // crossed.
     void note_shortened(const nfs::Node& node, uint64_t size);
 
 private:
@@ -98,9 +106,9 @@ private:
         Dentry name;  // it stays when its time is up, since a path walk may just have used it
         base::AutoList<Dentry> children;
 
-        uint64_t size = 0;       // that the kernel was last told
-        uint64_t sure_size = 0;  // that it has at least
-        uint64_t change = 0;
+        uint64_t least_size = 0, greatest_size = 0;  // that the kernel may believe
+        // Any attributes that it holds valid are no older than these.
+        uint64_t change = 0, size = 0;
         base::Time attributes_until;
 
         Notifier::Ticket dropping = 0;
@@ -125,7 +133,6 @@ private:
     void name_changed(const nfs::Node& directory, std::string_view text, const nfs::Node* before,
                       nfs::Origin origin) override;
     void names_changed(const nfs::Node& directory) override;
-    base::Task<> data_dropped(const nfs::Node& node) override;
 
     nfs::Volume& volume_;
     Notifier& notifier_;

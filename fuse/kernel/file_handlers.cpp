@@ -101,7 +101,7 @@ base::Task<> read_file(fuse_req_t raw, fuse_ino_t id, size_t size, off_t offset,
         pieces.push_back({piece.data(), piece.size()});
         length += piece.size();
     }
-    if (length < size && into_pages) server.caches.note_shortened(*request.node, offset + length);
+    if (length < size && into_pages) server.caches.note_short_read(*request.node, offset + length);
     if (length >= kLargeReply && server.copiers) {
         server.handlers.spawn(reply_on_copier(server, request.take(), std::move(*data), std::move(pieces)));
     } else {

@@ -11,7 +11,7 @@ namespace fuse {
 namespace {
 
 constexpr int kOpenedForExec = 0x20;  // the kernel's __FMODE_EXEC
-constexpr Intent kInspects{false, false};
+constexpr Intent kInspects{false, false}, kCreates{true, false};
 
 Intent intent_of_open(uint64_t argument) {
     const auto flags = static_cast<int>(argument);
@@ -41,7 +41,17 @@ Intent intent_of(const char* system_call) {
     switch (number) {
         case SYS_openat: return intent_of_open(arguments[2]);
         case SYS_execve: return {false, true, mode_of(kOpenedForExec)};
+        case SYS_mkdirat:
+        case SYS_mknodat:
+        case SYS_linkat:
+        case SYS_symlinkat:
+        case SYS_renameat2: return kCreates;
 #ifdef SYS_open
+        case SYS_mkdir:
+        case SYS_link:
+        case SYS_symlink:
+        case SYS_rename:
+        case SYS_renameat: return kCreates;
         case SYS_open: return intent_of_open(arguments[1]);
         case SYS_stat:
         case SYS_lstat:

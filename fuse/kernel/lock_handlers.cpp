@@ -47,6 +47,10 @@ base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::
     if (request.volume.holds_lock(*request.node, wanted.owner))
         co_await request.server.caches.write_out_mappings(*request.node);
     const base::Result<> outcome = co_await request.volume.set_lock(file, caller, wanted, interrupt);
+    if (outcome && wanted.range.type != nfs::LockType::none) {
+        request.server.caches.drop_old_attributes(*request.node);
+        if (request.open->readable) co_await request.server.caches.teach_size(*request.node, file, caller);
+    }
     if (outcome && request.abandoned()) {
         wanted.range.type = nfs::LockType::none;
         co_await request.volume.set_lock(file, caller, wanted, interrupt);

@@ -33,6 +33,14 @@ void PathWalks::sweep() {
     if (!walks_.empty()) timer_.start(kWalkLifetime, [this] { sweep(); });
 }
 
+// A walk that still has its retry can do without the file. So can one that is not known to be an open's.
+void PathWalks::let_go(const nfs::NodeRef& node) {
+    for (auto& [thread, walk] : walks_) {
+        if (walk.reached && walk.reached->node == node && !(walk.is_retry && walk.reached->good_for))
+            walk.reached->file = nullptr;
+    }
+}
+
 // The kernel lets root through cached directories that a server which squashes root would not.
 bool PathWalks::passes_unchecked(const nfs::Caller& caller) const {
     return caller.identity.uid() == 0 && volume_.config().local_permissions;
@@ -58,7 +66,8 @@ nfs::Outcome<nfs::Entry> PathWalks::lookup(const nfs::NodeRef& directory, std::s
     base::Result<nfs::Entry> entry = co_await find(directory, text, walker.caller, intent, how);
     if (!entry) co_return entry;
     const nfs::FileType type = entry->node ? volume_.describe(*entry->node).stat.type : nfs::FileType::none;
-    const bool retry_goes_on = earlier.is_retry && (intent.may_open || type == nfs::FileType::directory);
+    const bool retry_goes_on =
+        earlier.is_retry && entry->node && (intent.may_open || type == nfs::FileType::directory);
     if (!retry_goes_on && !entry->file) co_return entry;
     Walk& walk = walk_of(walker.thread);
     walk.is_retry = retry_goes_on;
@@ -137,6 +146,7 @@ nfs::Outcome<nfs::FileRef> PathWalks::open(const nfs::NodeRef& node, const Walke
         if (!reachable) co_return base::fail(reachable);
     }
     const bool reached = walk.has_reached(node, walker);
+    if (reached) caches_.note_shortened(*node, volume_.describe(*node).stat.size);
     if (reached && walk.reached->file && walk.reached->good_for == mode)
         co_return std::move(walk.reached->file);
 
@@ -149,6 +159,9 @@ nfs::Outcome<nfs::FileRef> PathWalks::open(const nfs::NodeRef& node, const Walke
     // Through /proc/self/fd the second attempt comes with no LOOKUP, and needs no name.
     auto nameless = std::make_unique<Reached>(caches_, node, walker.caller.identity);
     co_await notifier_.await_names();
+    // These must not come while the kernel is waiting for the LOOKUP's attributes.
+    caches_.drop_old_attributes(*node);
+    co_await caches_.data_dropped(*node);
     Walk& retry = walk_of(walker.thread);
     retry.mode = mode;
     retry.reached = std::move(nameless);

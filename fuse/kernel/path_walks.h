@@ -37,6 +37,9 @@ public:
     void note_stale(pid_t thread) { walk_of(thread).is_retry = true; }
     // The thread has gone on to something that opens nothing which it has looked up.
     void end(pid_t thread) { walks_.erase(thread); }
+    // The node is about to lose a name, and should not be kept under a hidden one for an OPEN that never
+    // comes.
+    void let_go(const nfs::NodeRef& node);
     void end_all() { walks_.clear(); }
 
 private:

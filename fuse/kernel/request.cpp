@@ -38,6 +38,7 @@ const nfs::Caller& Request::identify() {
 void Request::changes(const nfs::NodeRef& directory, std::string_view text) {
     server.walks.end(thread);
     changed_.push_back({directory, text, volume.peek(*directory, text).node});
+    server.walks.let_go(changed_.back().node);
 }
 
 fuse_req_t Request::take() {

@@ -26,9 +26,7 @@ Outcome<> Creator::open_existing(Entry& entry, const Caller& caller, const Creat
         if (!file) co_return base::fail(file);
         entry.file = std::move(*file);
     }
-    // If it is empty by a change that has yet to answer, caches still hold what was there before.
-    const bool empty = use_.writer.size_of(*entry.node) == 0 && !entry.node->being_changed();
-    if (!creation.truncate || empty) co_return base::Result<>{};
+    if (!creation.truncate) co_return base::Result<>{};
     const Changes changes{.size = 0};
     const Caller unseen{caller.identity, caller.tag, caller.party};  // the front end expects a new file
     co_return co_await use_.metadata.change(*entry.node, unseen, changes, entry.file.get());

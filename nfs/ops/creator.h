@@ -13,7 +13,6 @@ public:
         Lookups& lookups;
         Opener& opener;
         Metadata& metadata;
-        const Writer& writer;
     };
 
     explicit Creator(Uses uses) : use_(uses) {}

@@ -6,9 +6,12 @@ base::Task<Answer> Metadata::modify(Node& node, const Caller& caller, const Modi
     // Writes that had to be sent again afterwards would undo the change, or be refused because of it.
     co_await use_.writer.flush(node, caller);
     use_.client.give_back(node.delegation());
+    const uint32_t mode = node.stat().mode;
     Answer response = co_await send(node, caller, modification);
     Nodes::revoke(node);
     if (modification.data) {
+        // No front end expects the server to have cleared the set-id bits.
+        if (node.stat().mode != mode) use_.events.attributes_changed(node, {.own = true});
         use_.events.data_changed(node, Events::made_by(caller));
         co_await use_.events.data_dropped(node, caller);
     }

@@ -22,7 +22,8 @@ TEST(Intent, ANativeCallRulesOutWhatItCannotDo) {
     EXPECT_EQ(shown(SYS_openat, O_RDONLY | O_CLOEXEC, kNativeStack), (Intent{false, true, nfs::OpenMode{}}));
     EXPECT_EQ(shown(SYS_openat, O_WRONLY | O_CREAT, kNativeStack),
               (Intent{true, true, nfs::OpenMode{false, true}}));
-    EXPECT_EQ(shown(SYS_mkdirat, 0, kNativeStack), Intent{});
+    EXPECT_EQ(shown(SYS_mkdirat, 0, kNativeStack), (Intent{true, false}));
+    EXPECT_EQ(shown(SYS_mount, 0, kNativeStack), Intent{});
 }
 
 // On arm64, the numbers of getxattr and lgetxattr are those of creat and link for a 32-bit program.
