@@ -46,7 +46,8 @@ private:
 template <class T>
 struct TaskValue {
     std::optional<T> value;
-    void return_value(T result) { value.emplace(std::move(result)); }
+    void return_value(T&& result) { value.emplace(std::move(result)); }
+    void return_value(const T& result) { value.emplace(result); }
     T take() { return std::move(*value); }
 };
 

@@ -46,7 +46,7 @@ struct CallStats {
 };
 
 struct Counters {
-    uint64_t bytes_read = 0;  // asked of this client; the kernel's page cache answers the rest
+    uint64_t bytes_read = 0;  // asked of this client; a front end's cache answers the rest
     uint64_t bytes_written = 0;
     uint64_t direct_bytes_read = 0;  // the part of those that bypassed the caches
     uint64_t direct_bytes_written = 0;

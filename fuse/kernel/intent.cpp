@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 
 #include <array>
-#include <cstdlib>
+#include <charconv>
 
 namespace fuse {
 
@@ -12,6 +12,14 @@ namespace {
 
 constexpr int kOpenedForExec = 0x20;  // the kernel's __FMODE_EXEC
 constexpr Intent kInspects{false, false}, kCreates{true, false};
+
+uint64_t value_of(std::string_view word) {
+    const bool hexadecimal = word.starts_with("0x");
+    uint64_t value = 0;
+    std::from_chars(word.data() + (hexadecimal ? 2 : 0), word.data() + word.size(), value,
+                    hexadecimal ? 16 : 10);
+    return value;
+}
 
 Intent intent_of_open(uint64_t argument) {
     const auto flags = static_cast<int>(argument);
@@ -28,18 +36,19 @@ nfs::OpenMode mode_of(int open_flags) {
             .direct = (open_flags & O_DIRECT) != 0};
 }
 
-Intent intent_of(const char* system_call) {
-    char* next = nullptr;
-    const long number = std::strtol(system_call, &next, 10);
-    std::array<uint64_t, 6> arguments{};
-    for (uint64_t& argument : arguments) argument = std::strtoull(next, &next, 16);
+Intent intent_of(std::string_view system_call) {
+    // The call's number, its six arguments and the stack pointer. All but the first are in hexadecimal.
+    std::array<std::string_view, 8> words;
+    for (std::string_view& word : words) {
+        word = system_call.substr(0, system_call.find(' '));
+        system_call.remove_prefix(std::min(word.size() + 1, system_call.size()));
+    }
     // Only the numbers of a native 64-bit program mean what they do here, and only such a one has its stack
     // above 4 GiB. One of io_uring's workers has none, and shows the registers of the thread that started it.
-    const uint64_t stack_pointer = std::strtoull(next, &next, 16);
-    if (stack_pointer <= UINT32_MAX) return {};
+    if (value_of(words[7]) <= UINT32_MAX) return {};
 
-    switch (number) {
-        case SYS_openat: return intent_of_open(arguments[2]);
+    switch (value_of(words[0])) {
+        case SYS_openat: return intent_of_open(value_of(words[3]));
         case SYS_execve: return {false, true, mode_of(kOpenedForExec)};
         case SYS_mkdirat:
         case SYS_mknodat:
@@ -52,7 +61,7 @@ Intent intent_of(const char* system_call) {
         case SYS_symlink:
         case SYS_rename:
         case SYS_renameat: return kCreates;
-        case SYS_open: return intent_of_open(arguments[1]);
+        case SYS_open: return intent_of_open(value_of(words[2]));
         case SYS_stat:
         case SYS_lstat:
         case SYS_access:

@@ -19,6 +19,6 @@ struct Intent {
 };
 
 // From the text of /proc/TID/syscall.
-[[nodiscard]] Intent intent_of(const char* system_call);
+[[nodiscard]] Intent intent_of(std::string_view system_call);
 
 }  // namespace fuse

@@ -27,7 +27,7 @@ uint32_t Reader::block_size() const {
 void Reader::read_ahead(const Span& span, FileAccess::Pattern& pattern) {
     const uint64_t offset = span.offset, end = span.end;
     auto& streams = pattern.streams;
-    // The kernel's own read-ahead has several requests out at once, and skips pages that it has.
+    // A front end that reads ahead itself has several requests out at once, and skips what it has.
     auto stream = std::find_if(streams.begin(), streams.end(), [&](const FileAccess::Pattern::Stream& known) {
         const uint64_t slack = std::min<uint64_t>(known.length / 4, 2 << 20);
         return offset <= known.next + slack && end + slack > known.next;

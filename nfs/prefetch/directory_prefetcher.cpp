@@ -16,6 +16,17 @@ constexpr base::Duration kWalkPace =
 constexpr size_t kSubdirectoriesAhead = 4;  // at each level of a walk
 constexpr size_t kMaxUnopenedListings = 64;
 
+// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch, and so is
+// one that a program has read the names of: after one miss for each 256 entries. Otherwise, the larger it is,
+// the more a wrong guess loses, so the more of it must have been asked for: about 350 of 10,000 entries, and
+// an eighth from 32,768 on.
+size_t accesses_before_listing(const Node& directory, bool was_opened) {
+    constexpr size_t kBytesPerEntry = 24;  // of a directory's size, on the common file systems
+    const size_t entries = std::min(directory.stat().size / kBytesPerEntry, Names::kMaxNames / 2);
+    const size_t caution = was_opened ? 1 : std::clamp<size_t>(entries / 1024, 1, 32);
+    return std::max(kMissesBeforeListing, entries * caution / 256);
+}
+
 }  // namespace
 
 DirectoryPrefetcher::DirectoryPrefetcher(Uses uses) : use_(uses) {
@@ -38,15 +49,9 @@ bool DirectoryPrefetcher::attributes_wanted(const Node& directory) const {
     return last_miss != base::Time{} && base::now() - last_miss < 60s;
 }
 
-// Listing ten entries costs about as much as one lookup. A small directory is listed on a hunch, and so is
-// one that a program has read the names of: after one miss for each 256 entries. Otherwise, the larger it is,
-// the more a wrong guess loses, so the more of it must have been asked for: about 350 of 10,000 entries, and
-// an eighth from 32,768 on.
-size_t DirectoryPrefetcher::accesses_before_listing(const Node& directory) const {
-    constexpr size_t kBytesPerEntry = 24;  // of a directory's size, on the common file systems
-    const size_t entries = std::min(directory.stat().size / kBytesPerEntry, Names::kMaxNames / 2);
-    const size_t caution = was_opened(directory) ? 1 : std::clamp<size_t>(entries / 1024, 1, 32);
-    return std::max(kMissesBeforeListing, entries * caution / 256);
+// Reading must have gone twice as far as looking up would have to.
+bool DirectoryPrefetcher::worth_listing(const Node& directory, size_t reads) const {
+    return was_opened(directory) || reads >= 2 * accesses_before_listing(directory, false);
 }
 
 void DirectoryPrefetcher::note_hit(const Node& directory) {
@@ -66,7 +71,8 @@ void DirectoryPrefetcher::note_miss(Node& directory, const Caller& caller) {
     if (habits.listing) return note_hit(directory);
     if (!config.prefetch || !config.readdir_plus || config.lookup_cache == LookupCache::none) return;
 
-    if (++habits.misses < accesses_before_listing(directory) && habits.cookie == 0) return;
+    if (++habits.misses < accesses_before_listing(directory, was_opened(directory)) && habits.cookie == 0)
+        return;
     habits.credit += std::exchange(habits.misses, 0) * kEntriesPerAccess;
     habits.listing = true;
     use_.chores.spawn(list_for_attributes(directory.shared_from_this(), caller));

@@ -33,10 +33,8 @@ public:
     base::Task<> await_page(NodeRef directory, const Caller& caller);
     // Whether lookups have missed there of late.
     [[nodiscard]] bool attributes_wanted(const Node& directory) const;
-    [[nodiscard]] bool was_opened(const Node& directory) const {
-        return habits_of(directory).opened != base::Time{};
-    }
-    [[nodiscard]] size_t accesses_before_listing(const Node& directory) const;
+    // Whether to list it for the names of its files, after this many of them have been read.
+    [[nodiscard]] bool worth_listing(const Node& directory, size_t reads) const;
 
 private:
     // What has been noticed of one directory.
@@ -57,6 +55,9 @@ private:
     };
 
     [[nodiscard]] const Habits& habits_of(const Node& directory) const;
+    [[nodiscard]] bool was_opened(const Node& directory) const {
+        return habits_of(directory).opened != base::Time{};
+    }
     base::Task<> list_for_attributes(NodeRef directory, Caller caller);
     void list_subdirectories(const Node& directory, std::string_view after, const Caller& caller);
     bool sweep(base::Time now);

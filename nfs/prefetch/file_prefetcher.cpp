@@ -66,10 +66,7 @@ void FilePrefetcher::note_read(Node& node, const Caller& caller) {
     if (plan->loading || plan->reads < (confidence_.high() ? 1 : kReadsBeforeGuessing)) return;
     if (!plan->names.empty()) return follow(*plan, directory, node.name()->text(), caller);
 
-    // A directory that the reader has not listed is listed only once twice as much of it has been read as
-    // would have to be looked up.
-    if (use_.directories.was_opened(directory) ||
-        plan->reads + kReadsBeforeGuessing >= 2 * use_.directories.accesses_before_listing(directory)) {
+    if (use_.directories.worth_listing(directory, plan->reads + kReadsBeforeGuessing)) {
         use_.chores.spawn(load(plan, directory.shared_from_this(), caller, std::string(node.name()->text())));
     }
 }

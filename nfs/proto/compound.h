@@ -136,6 +136,7 @@ public:
     [[nodiscard]] const Uses& uses() const { return uses_; }
     [[nodiscard]] std::string_view name() const { return name_; }
     [[nodiscard]] const Operations& operations() const { return operations_; }
+    [[nodiscard]] size_t results() const { return results_; }  // at most, apart from statuses
     [[nodiscard]] uint32_t read_count() const { return read_count_; }
     [[nodiscard]] size_t write_count() const { return payload_.size(); }
     // How many operations there are up to and including the first that changes something. Once those have
@@ -161,7 +162,8 @@ private:
         return *this;
     }
     template <class T>
-    [[nodiscard]] Asked<T> last() const {
+    [[nodiscard]] Asked<T> last() {
+        if constexpr (!std::is_same_v<T, NoResult>) ++results_;
         return {operations_.size() - 1};
     }
     void put_state(const std::shared_ptr<State>& state, const Stateid& otherwise);
@@ -175,6 +177,7 @@ private:
     xprt::Buffer payload_;
     Uses uses_;
     size_t client_id_at_ = 0;
+    size_t results_ = 0;
     size_t max_results_ = 16;
     size_t effect_ = SIZE_MAX;
     size_t needed_ = SIZE_MAX;

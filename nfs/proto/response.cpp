@@ -45,7 +45,7 @@ private:
     // Makes room for the present operation's result, whose type is the one that Compound promised.
     template <class T>
     T& add() {
-        if (out_.results_.empty()) out_.results_.reserve(compound_.operations().size() - out_.completed);
+        if (out_.results_.empty()) out_.results_.reserve(compound_.results());
         out_.places_[out_.completed] = out_.results_.size() + 1;
         return std::get<T>(out_.results_.emplace_back(std::in_place_type<T>));
     }

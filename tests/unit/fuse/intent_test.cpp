@@ -12,8 +12,7 @@ constexpr uint64_t kNativeStack = 0x7ffc12345678, k32BitStack = 0xffd12340;
 
 Intent shown(long number, int flags, uint64_t stack_pointer) {
     return intent_of(
-        fmt::format("{} 0xffffff9c 0x55d0 {:#x} 0x0 0x0 0x0 {:#x} 0x401000\n", number, flags, stack_pointer)
-            .c_str());
+        fmt::format("{} 0xffffff9c 0x55d0 {:#x} 0x0 0x0 0x0 {:#x} 0x401000\n", number, flags, stack_pointer));
 }
 
 TEST(Intent, ANativeCallRulesOutWhatItCannotDo) {
