@@ -79,7 +79,8 @@ base::Task<> read_directory(fuse_req_t raw, fuse_ino_t id, size_t size, off_t of
 
     Entries entries(request, size, plus);
     const auto add_dot = [&](const char* text, const nfs::Node* node, uint64_t cookie) {
-        const uint64_t number = request.volume.describe(*(node != nullptr ? node : request.node.get())).inode_number;
+        const uint64_t number =
+            request.volume.describe(*(node != nullptr ? node : request.node.get())).inode_number;
         return entries.add(text, number, nfs::FileType::directory, cookie, true);
     };
     bool room = true;

@@ -35,7 +35,9 @@ Bounded add_operation(Compound& call, uint8_t choice) {
         case 8: call.rename("a", "b"); break;
         case 9: call.open({}); break;
         case 10: asked.read = call.read(nullptr, 0, kTransfer); break;
-        case 11: asked.write = call.write(nullptr, 0, Stability::unstable, xprt::Buffer::on_heap(kTransfer)); break;
+        case 11:
+            asked.write = call.write(nullptr, 0, Stability::unstable, xprt::Buffer::on_heap(kTransfer));
+            break;
         case 12: call.commit(); break;
         case 13: call.seek(nullptr, 0, true); break;
         case 14: call.copy(nullptr, nullptr, 0, 0, kTransfer); break;
@@ -73,13 +75,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto response = decode_response(call, reply);
     if (!response) return 0;
     fuzz::require(response->completed <= call.operations().size());
-    if (const auto* read = response[asked.read]) fuzz::require(fuzz::copy_of(read->data.bytes()).size() <= kTransfer);
+    if (const auto* read = response[asked.read])
+        fuzz::require(fuzz::copy_of(read->data.bytes()).size() <= kTransfer);
     if (const auto* write = response[asked.write]) fuzz::require(write->count <= kTransfer);
     if (const auto* handle = response[asked.handle]) fuzz::require(handle->size() <= kMaxFileHandle);
     if (const auto* conflict = response[asked.conflict]) fuzz::require(conflict->first <= conflict->last);
     if (const auto* listing = response[asked.listing]) {
         for (const DirEntry& entry : listing->entries)
-            fuzz::require(!entry.name.empty() && entry.name != ".." && entry.name.find('/') == std::string::npos);
+            fuzz::require(!entry.name.empty() && entry.name != ".." &&
+                          entry.name.find('/') == std::string::npos);
     }
     return 0;
 }
