@@ -7,12 +7,12 @@ target_compile_definitions(mounted_support PRIVATE RDMA_FUSE_PROGRAM="${PROJECT_
 target_link_libraries(mounted_support PRIVATE nlohmann_json::nlohmann_json)
 set_target_properties(mounted_support PROPERTIES UNITY_BUILD ON)
 
-add_executable(mounted_test fixture.cpp race.cpp attributes_test.cpp bulk_test.cpp callers_test.cpp
-               consistency_test.cpp data_races_test.cpp data_test.cpp durability_test.cpp
-               kernel_caches_test.cpp locks_test.cpp
-               model_test.cpp mounting_test.cpp name_races_test.cpp names_test.cpp
-               round_trips_test.cpp users_test.cpp crowd/crowd_test.cpp crowd/data_chores.cpp
-               crowd/name_chores.cpp)
+# Tests run in this order. Those that need delegations come first, since after the many recalls of a race
+# knfsd grants hardly any for up to a minute.
+add_executable(mounted_test fixture.cpp race.cpp round_trips_test.cpp attributes_test.cpp bulk_test.cpp
+               callers_test.cpp consistency_test.cpp data_races_test.cpp data_test.cpp durability_test.cpp
+               kernel_caches_test.cpp locks_test.cpp model_test.cpp mounting_test.cpp name_races_test.cpp
+               names_test.cpp users_test.cpp crowd/crowd_test.cpp crowd/data_chores.cpp crowd/name_chores.cpp)
 target_link_libraries(mounted_test PRIVATE mounted_support GTest::gtest)
 set_target_properties(mounted_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
