@@ -16,11 +16,11 @@ bool Caches::Dentry::is(const Inode& in, std::string_view name) const {
     return parent == in.id && text == name;
 }
 
-void Caches::place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until) {
+void Caches::place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until, bool in_use) {
     dentry.parent = parent.id;
     dentry.text = text;
     dentry.until = std::max(dentry.until, until);
-    if (!dentry.is_linked()) parent.children.push_back(dentry);
+    if (in_use && !dentry.is_linked()) parent.children.push_back(dentry);
 }
 
 void Caches::withdraw(Dentry& dentry) {
@@ -62,10 +62,8 @@ fuse_entry_param Caches::lend(const nfs::Node& directory, std::string_view text,
         const bool named = may_name(inode, parent, text);
         if (!named || withheld_.contains(entry.node.get())) time = {};
         if (named) {
-            const bool was_lent = inode.name.is_linked() && inode.name.is(parent, text);
-            if (!was_lent) withdraw(inode.name);
-            place(inode.name, parent, text, now + time);
-            if (!was_lent && time.count() == 0) inode.name.unlink();  // there is nothing to withdraw
+            if (!inode.name.is(parent, text)) withdraw(inode.name);
+            place(inode.name, parent, text, now + time, time.count() > 0);
         }
         lent.ino = inode.id;
         lent.attr = lend_attributes(*entry.node, description);
@@ -74,7 +72,7 @@ fuse_entry_param Caches::lend(const nfs::Node& directory, std::string_view text,
         for (; !absent_.empty() && (absent_.size() >= kMaxAbsent || absent_.front().until + kWalkTime < now);
              absent_.pop_front())
             withdraw(absent_.front());
-        place(absent_.emplace_back(), parent, text, now + time);
+        place(absent_.emplace_back(), parent, text, now + time, true);
     }
     lent.entry_timeout = seconds(time);
     return lent;
@@ -91,7 +89,7 @@ void Caches::note_renamed(const nfs::Node& node, const nfs::Node& directory, std
     Inode* inode = find(node);
     Inode* parent = find(directory);
     if (inode != nullptr && parent != nullptr && inode->name.parent == 0)
-        place(inode->name, *parent, text, base::now());
+        place(inode->name, *parent, text, base::now(), true);
 }
 
 void Caches::expire_name(const nfs::Node& directory, std::string_view text, const nfs::Node* node) {

@@ -4,12 +4,18 @@
 
 namespace fuse {
 
+Notifier::Ticket Caches::drop_pages(Inode& inode, ByteRange range) {
+    if (inode.writing) inode.writing->dropped = true;
+    if (range.first == 0 && range.end == nfs::kToEndOfFile) inode.has_been_read = false;
+    return inode.dropping = notifier_.drop_pages(inode.id, range);
+}
+
 // Pages that nobody has open can wait for the next open to drop them.
 void Caches::data_changed(const nfs::Node& node, uint64_t first, uint64_t end, nfs::Origin origin) {
     Inode* inode = find(node);
     if (inode == nullptr || (is_kernels(origin) && !inode->is_directory)) return;
     if (inode->cached_opens > 0 && !is_kernels(origin)) {
-        inode->dropping = notifier_.drop_pages(inode->id, first, end);
+        drop_pages(*inode, {first, end});
         if (origin.own) notifier_.hurry_pages();
         return;
     }
@@ -23,9 +29,9 @@ base::Task<> Caches::data_dropped(const nfs::Node& node) {
 }
 
 base::Task<> Caches::write_out_mappings(const nfs::Node& node) {
-    const Inode* inode = find(node);
-    const bool may_be_dirty = inode != nullptr && inode->cached_writers > 0;
-    return notifier_.await_pages(may_be_dirty ? notifier_.drop_pages(inode->id, 0, nfs::kToEndOfFile) : 0);
+    Inode* inode = find(node);
+    const bool may_be_dirty = inode != nullptr && inode->writing;
+    return notifier_.await_pages(may_be_dirty ? drop_pages(*inode, {0, nfs::kToEndOfFile}) : 0);
 }
 
 bool Caches::is_dropping_pages(const nfs::Node& node) const {
@@ -47,14 +53,15 @@ void Caches::offer_contents(const nfs::Node& node, nfs::OpenFile& file) {
     const xprt::Buffer data = volume_.take_contents(file);
     if (data.empty() || !notifier_.store(inode.id, data)) return;
     inode.pages = Inode::Pages::current;
+    inode.has_been_read = true;
     note_extended(node, size);
 }
 
 bool Caches::needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const {
     const Inode* inode = find(node);
     const uint64_t size = volume_.describe(node).stat.size;
-    return inode != nullptr && (size < inode->greatest_size ||
-                                (size > inode->least_size && (!mode.read || inode->cached_writers > 0)));
+    return inode != nullptr &&
+           (size < inode->greatest_size || (size > inode->least_size && (!mode.read || inode->writing)));
 }
 
 base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller) {
@@ -62,7 +69,7 @@ base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, cons
     // A store would overwrite what is dirty in a mapping.
     const auto is_due = [&] {
         const Inode* inode = find(node);
-        return inode != nullptr && inode->least_size < size && inode->cached_writers == 0 &&
+        return inode != nullptr && inode->least_size < size && !inode->writing &&
                size <= volume_.describe(node).stat.size;
     };
     if (!is_due()) co_return;
@@ -77,20 +84,25 @@ base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, cons
 
 void Caches::count(Inode& inode, const PageUse& use, int sign) {
     inode.cached_opens += sign;
-    if (use.writes) inode.cached_writers += sign;
+    if (!use.writes) return;
+    if (!inode.writing) inode.writing = std::make_shared<Writing>();
+    inode.writing->opens += sign;
+    if (inode.writing->opens == 0) inode.writing = nullptr;
 }
 
 bool Caches::note_open(const nfs::Node& node, PageUse& use) {
     Inode& inode = *find(node);
     drop_old_attributes(node);
     ++inode.opens;
-    if (!use.cached) return inode.pages == Inode::Pages::none || has_current_pages(node);
+    const bool keeps = inode.pages == Inode::Pages::none || has_current_pages(node);
+    if (!keeps && inode.writing) inode.writing->dropped = true;
+    if (!use.cached) return keeps;
     count(inode, use, 1);
     if (inode.pages == Inode::Pages::none) inode.pages = Inode::Pages::current;
     // The kernel empties its cache only after the reply, and until this open is heard from again, others
     // cannot count on that.
-    use.emptying = !has_current_pages(node);
-    return !use.emptying;
+    use.emptying = !keeps;
+    return keeps;
 }
 
 void Caches::note_use(const nfs::Node& node, PageUse& use, bool through_pages) {
@@ -114,10 +126,6 @@ void Caches::note_extended(const nfs::Node& node, uint64_t size) {
         inode->least_size = std::max(inode->least_size, size);
         inode->greatest_size = std::max(inode->greatest_size, size);
     }
-}
-
-void Caches::note_short_read(const nfs::Node& node, uint64_t end) {
-    if (Inode* inode = find(node)) inode->least_size = std::min(inode->least_size, end);
 }
 
 void Caches::note_shortened(const nfs::Node& node, uint64_t size) {

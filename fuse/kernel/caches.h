@@ -80,15 +80,36 @@ public:
     base::Task<> data_dropped(const nfs::Node& node) override;
     // Returns when what is dirty in shared mappings has been written.
     base::Task<> write_out_mappings(const nfs::Node& node);
-    // The kernel moves its idea of the size by itself after a write beyond it, and may after a short read.
+    // The kernel moves its idea of the size by itself after a write beyond it.
     void note_extended(const nfs::Node& node, uint64_t size);
-    void note_short_read(const nfs::Node& node, uint64_t end);
     // It has taken a size that may be smaller, from a truncation or from a LOOKUP that nothing of ours
     // crossed.
     void note_shortened(const nfs::Node& node, uint64_t size);
 
+    // cached_writes.cpp: a READ that fills pages, and a write(2) that has been copied into them.
+    nfs::Outcome<std::vector<xprt::Buffer>> read_pages(const nfs::Node& node, nfs::OpenFile& file,
+                                                       const nfs::Caller& caller, uint64_t offset,
+                                                       size_t size, bool direct);
+    nfs::Outcome<uint64_t> write_pages(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller,
+                                       uint64_t offset, xprt::Buffer data, nfs::WriteMode mode);
+
 private:
     struct Inode;
+    // A READ that is being answered.
+    struct Filling : base::AutoUnlink {
+        ByteRange range;
+        bool crossed = false;
+    };
+    // Of a file that is open for writing through the page cache. The kernel makes one write at a time.
+    struct Writing {
+        unsigned opens = 0;
+        ByteRange arrived;  // a write that the Volume has yet to take
+        base::Condition taken;
+        base::AutoList<Filling> fillings;
+        // Since the previous write: whether pages may have been dropped, and what was read after that.
+        bool dropped = false;
+        ByteRange refilled;
+    };
     // A name that the kernel has been given. It is listed in its directory until it is withdrawn.
     struct Dentry : base::AutoUnlink {
         [[nodiscard]] bool is(const Inode& in, std::string_view name) const;
@@ -114,17 +135,20 @@ private:
         Notifier::Ticket dropping = 0;
         unsigned opens = 0;
         unsigned cached_opens = 0;
-        unsigned cached_writers = 0;  // only through those can pages be dirty
+        std::shared_ptr<Writing> writing;  // null if no page can be dirty
         Pages pages = Pages::none;
+        bool has_been_read = false;  // since all of its pages were last told to go
         bool is_directory = false;
     };
 
     [[nodiscard]] Inode* find(const nfs::Node& node) const;
     Inode& add(const nfs::NodeRef& node, fuse_ino_t id);
     void drop_attributes(Inode& inode);
+    Notifier::Ticket drop_pages(Inode& inode, ByteRange range);
     static void count(Inode& inode, const PageUse& use, int sign);
     [[nodiscard]] static bool may_name(const Inode& inode, const Inode& parent, std::string_view text);
-    static void place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until);
+    // Unless `in_use`, the kernel will ask before it uses the name, so there is nothing to withdraw.
+    static void place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until, bool in_use);
     void withdraw(Dentry& dentry);
     [[nodiscard]] bool is_kernels(nfs::Origin origin) const { return origin.own && origin.through == this; }
 

@@ -14,19 +14,18 @@ constexpr uint32_t kParallelDirectWrites = 1 << 6;  // FOPEN_PARALLEL_DIRECT_WRI
 constexpr size_t kLargeReply = 256 << 10;
 
 void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_file_info& info) {
-    // The page cache would put an append at the size that the kernel remembers. Writers to one file run in
-    // parallel only past the page cache, but then a large request is not split in parallel, so that is for
-    // O_DIRECT updates in place.
+    // Past the page cache, writers to one file run in parallel, and the pieces of a large request go in
+    // order. That suits O_DIRECT updates in place and O_DIRECT appends. Other appends must go through it: a
+    // reader may hold the last page, with its tail of zeros, while the size grows.
     const nfs::OpenMode mode = mode_of(info.flags);
     const bool appends = mode.write && (info.flags & O_APPEND) != 0;
-    const bool in_place =
-        mode.direct && mode.read && mode.write && server.volume.describe(*node).stat.size > 0;
+    const bool in_place = mode.read && mode.write && server.volume.describe(*node).stat.size > 0;
     auto opened = std::make_unique<Opened>();
     opened->node = node;
     opened->file = std::move(file);
     opened->readable = mode.read;
     opened->pages.writes = mode.write;
-    opened->direct_io = appends || in_place;
+    opened->direct_io = mode.direct && (appends || in_place);
     server.adopt(std::move(opened), info);
 }
 
@@ -91,7 +90,11 @@ base::Task<> read_file(fuse_req_t raw, fuse_ino_t id, size_t size, off_t offset,
     Request request(raw, id, info);
     Server& server = request.server;
     server.caches.note_use(*request.node, request.open->pages, into_pages);
-    auto data = co_await request.volume.read(*request.open->file, request.caller, offset, size, direct);
+    nfs::OpenFile& file = *request.open->file;
+    auto reading = into_pages
+                       ? server.caches.read_pages(*request.node, file, request.caller, offset, size, direct)
+                       : request.volume.read(file, request.caller, offset, size, direct);
+    auto data = co_await reading;
     if (!data) co_return request.fail(data.error());
     if (request.abandoned()) co_return;
 
@@ -101,7 +104,6 @@ base::Task<> read_file(fuse_req_t raw, fuse_ino_t id, size_t size, off_t offset,
         pieces.push_back({piece.data(), piece.size()});
         length += piece.size();
     }
-    if (length < size && into_pages) server.caches.note_short_read(*request.node, offset + length);
     if (length >= kLargeReply && server.copiers) {
         server.handlers.spawn(reply_on_copier(server, request.take(), std::move(*data), std::move(pieces)));
     } else {
@@ -124,14 +126,17 @@ base::Task<> write_file(fuse_req_t raw, fuse_ino_t id, const char* bytes, size_t
     xprt::Buffer data = co_await server.channel->in_pool(std::move(kept), &request);
     if (data.size() != size) co_return request.fail(EIO);
 
-    const base::Result<uint64_t> written =
-        co_await request.volume.write(*request.open->file, request.caller, offset, std::move(data), mode);
+    nfs::OpenFile& file = *request.open->file;
+    base::Result<uint64_t> written;
+    if (mapped || request.open->direct_io || (mode.direct && !mode.append)) {
+        written = co_await request.volume.write(file, request.caller, offset, std::move(data), mode);
+    } else {
+        written = co_await server.caches.write_pages(*request.node, file, request.caller, offset,
+                                                     std::move(data), mode);
+    }
     if (!written) co_return request.fail(written.error());
     if (request.abandoned()) co_return;
     server.caches.note_extended(*request.node, offset + size);
-    // O_APPEND has been set on a cached file, and the kernel has put the bytes in the wrong place.
-    if (*written != static_cast<uint64_t>(offset) && !request.open->direct_io)
-        server.caches.distrust(*request.node);
     fuse_reply_write(request.take(), size);
 }
 

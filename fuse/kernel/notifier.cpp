@@ -5,6 +5,7 @@ namespace fuse {
 namespace {
 
 constexpr std::chrono::milliseconds kPutOff{20};
+constexpr std::chrono::milliseconds kTakenForLocked{100};
 
 bool store_bytes(fuse_session* session, fuse_ino_t id, uint64_t offset, std::span<uint8_t> bytes) {
     fuse_bufvec pages{};
@@ -36,9 +37,8 @@ base::Task<> Notifier::drain(Queue<Batch>& queue) {
     queue.draining = false;
 }
 
-Notifier::Ticket Notifier::drop_pages(fuse_ino_t id, uint64_t first, uint64_t end) {
-    Range& range = pages_.waiting[id];
-    range = {std::min(range.first, first), std::max(range.end, end)};
+Notifier::Ticket Notifier::drop_pages(fuse_ino_t id, ByteRange range) {
+    pages_.waiting[id].add(range);
     if (!put_off_.pending()) put_off_.start(kPutOff, [this] { hurry_pages(); });
     return pages_.last = pages_.taken + 1;
 }
@@ -46,6 +46,19 @@ Notifier::Ticket Notifier::drop_pages(fuse_ino_t id, uint64_t first, uint64_t en
 base::Task<> Notifier::await_pages(Ticket ticket) {
     if (ticket > pages_.taken) hurry_pages();
     return pages_.await(ticket);
+}
+
+base::Task<> Notifier::try_dropping_pages(fuse_ino_t id, ByteRange range) {
+    if (session_ == nullptr) co_return;
+    const auto dropped = std::make_shared<base::Condition>();
+    tasks_.spawn(drop_apart({{id, range}}, dropped));
+    co_await dropped->wait_for(kTakenForLocked);
+}
+
+base::Task<> Notifier::drop_apart(Pages pages, std::shared_ptr<base::Condition> dropped) {
+    const std::function<void()> work = [&pages, session = session_] { send(session, pages); };
+    co_await apart_.run(work);
+    dropped->notify_all();
 }
 
 base::Task<> Notifier::extend(fuse_ino_t id, uint64_t size, uint8_t last_byte) {

@@ -8,6 +8,14 @@
 
 namespace fuse {
 
+// Bytes [first, end); none at first.
+struct ByteRange {
+    uint64_t first = UINT64_MAX, end = 0;
+
+    void add(ByteRange more) { *this = {std::min(first, more.first), std::max(end, more.end)}; }
+    [[nodiscard]] bool overlaps(ByteRange other) const { return first < other.end && other.first < end; }
+};
+
 // Sends the kernel notifications. Those that can wait for a lock which an unanswered request holds go in
 // batches, on threads of their own: one for pages, and one for names.
 class Notifier {
@@ -21,13 +29,15 @@ public:
         return tasks_.join();
     }
 
-    // Drops bytes [first, end) and the attributes, after writing out what is dirty in shared mappings. That
+    // Drops the bytes and the attributes, after writing out what is dirty in shared mappings. That
     // makes the kernel ignore any attributes that it is waiting for, so it is put off a moment unless someone
     // waits.
-    Ticket drop_pages(fuse_ino_t id, uint64_t first, uint64_t end);
+    Ticket drop_pages(fuse_ino_t id, ByteRange range);
     void hurry_pages() { start(pages_); }
     [[nodiscard]] Ticket pages_dropped() const { return pages_.done; }
     base::Task<> await_pages(Ticket ticket);
+    // For a request that may itself hold the last of the pages locked: it waits only so long.
+    base::Task<> try_dropping_pages(fuse_ino_t id, ByteRange range);
     // Raises a file's size, by storing its last byte.
     base::Task<> extend(fuse_ino_t id, uint64_t size, uint8_t last_byte);
 
@@ -56,27 +66,26 @@ private:
         base::Condition progress;
         base::Workers thread{1};
     };
-    struct Range {
-        uint64_t first = UINT64_MAX, end = 0;
-    };
     struct Name {
         fuse_ino_t parent = 0;
         std::string text;
         bool is_directory = false;
     };
-    using Pages = std::unordered_map<fuse_ino_t, Range>;
+    using Pages = std::unordered_map<fuse_ino_t, ByteRange>;
     using Names = std::vector<Name>;
 
     template <class Batch>
     void start(Queue<Batch>& queue);
     template <class Batch>
     base::Task<> drain(Queue<Batch>& queue);
+    base::Task<> drop_apart(Pages pages, std::shared_ptr<base::Condition> dropped);
     static void send(fuse_session* session, const Pages& batch);
     static void send(fuse_session* session, const Names& batch);
 
     fuse_session* session_ = nullptr;
     Queue<Pages> pages_;
     Queue<Names> names_;
+    base::Workers apart_{1};  // for what must not wait behind a batch
     base::Timer put_off_;
     base::TaskGroup tasks_;
 };

@@ -46,6 +46,11 @@ bool PathWalks::passes_unchecked(const nfs::Caller& caller) const {
     return caller.identity.uid() == 0 && volume_.config().local_permissions;
 }
 
+nfs::Outcome<> PathWalks::check_path(const nfs::NodeRef& node, const nfs::Caller& caller) {
+    if (!passes_unchecked(caller)) co_return base::Result<>{};
+    co_return co_await volume_.check_path(node, caller);
+}
+
 nfs::Outcome<nfs::Entry> PathWalks::lookup(const nfs::NodeRef& directory, std::string_view text,
                                            const Walker& walker) {
     Walk earlier = take(walker.thread);
@@ -141,10 +146,8 @@ nfs::Outcome<> PathWalks::stat(const nfs::NodeRef& node, const Walker& walker) {
 nfs::Outcome<nfs::FileRef> PathWalks::open(const nfs::NodeRef& node, const Walker& walker,
                                            nfs::OpenMode mode) {
     const Walk walk = take(walker.thread);
-    if (passes_unchecked(walker.caller)) {
-        const base::Result<> reachable = co_await volume_.check_path(node, walker.caller);
-        if (!reachable) co_return base::fail(reachable);
-    }
+    const base::Result<> reachable = co_await check_path(node, walker.caller);
+    if (!reachable) co_return base::fail(reachable);
     const bool reached = walk.has_reached(node, walker);
     if (reached) caches_.note_shortened(*node, volume_.describe(*node).stat.size);
     if (reached && walk.reached->file && walk.reached->good_for == mode)
@@ -185,10 +188,8 @@ nfs::Outcome<nfs::FileRef> PathWalks::open_by_name(const nfs::NodeRef& node, con
 
 nfs::Outcome<nfs::DirectoryRef> PathWalks::open_directory(const nfs::NodeRef& node, const Walker& walker) {
     end(walker.thread);
-    if (passes_unchecked(walker.caller)) {
-        const base::Result<> reachable = co_await volume_.check_path(node, walker.caller);
-        if (!reachable) co_return base::fail(reachable);
-    }
+    const base::Result<> reachable = co_await check_path(node, walker.caller);
+    if (!reachable) co_return base::fail(reachable);
     co_return co_await volume_.open_directory(node, walker.caller);
 }
 

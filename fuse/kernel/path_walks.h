@@ -81,6 +81,7 @@ private:
     nfs::Outcome<nfs::FileRef> open_by_name(const nfs::NodeRef& node, const nfs::Caller& caller,
                                             nfs::OpenMode mode);
     [[nodiscard]] bool passes_unchecked(const nfs::Caller& caller) const;
+    nfs::Outcome<> check_path(const nfs::NodeRef& node, const nfs::Caller& caller);
 
     nfs::Volume& volume_;
     Caches& caches_;

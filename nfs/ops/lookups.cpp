@@ -32,11 +32,8 @@ Outcome<Entry> Lookups::ask(Node& directory, std::string_view name, const Caller
         how.open.reset();
     Turns::Turn turn(use_.turns, Turns::Kind::shared, how.open ? &directory : nullptr, name);
     co_await turn.wait(caller);
-    for (int round = 0; round < kMaxOvertakings; ++round) {
-        base::Result<Entry> entry = co_await send_lookup(directory, name, caller, how);
-        if (entry || entry.error().code != kOvertaken) co_return entry;
-    }
-    co_return base::fail(ESTALE);
+    const auto attempt = [&](int /*round*/) { return send_lookup(directory, name, caller, how); };
+    co_return co_await until_not_overtaken(attempt);
 }
 
 Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, const Caller& caller,

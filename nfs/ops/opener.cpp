@@ -32,13 +32,11 @@ Outcome<Entry> Opener::open(Node& directory, std::string_view name, const Caller
     ++use_.monitor.counters.open_misses;
     if (expected && mode.write) use_.client.give_back(expected->delegation());
     const uint32_t data = expected ? data_for(*expected, mode, kSmallFile) : 0;
-    for (int round = 0; round < kMaxOvertakings; ++round) {
-        // Without data, one call brings all the attributes, so it is less likely to be overtaken again.
-        const uint32_t wanted = round == 0 ? data : 0;
-        entry = co_await send_open(directory, name, caller, mode, wanted);
-        if (entry || entry.error().code != kOvertaken) co_return entry;
-    }
-    co_return base::fail(ESTALE);
+    // Without data, one call brings all the attributes, so it is less likely to be overtaken again.
+    const auto attempt = [&](int round) {
+        return send_open(directory, name, caller, mode, round == 0 ? data : 0);
+    };
+    co_return co_await until_not_overtaken(attempt);
 }
 
 Outcome<FileRef> Opener::open(const NodeRef& node, const Caller& caller, OpenMode mode) {

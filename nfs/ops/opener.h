@@ -9,7 +9,16 @@ namespace nfs {
 
 // Another client has removed a file between two steps of finding and opening it, so they are taken again.
 constexpr int kOvertaken = EIDRM;
-constexpr int kMaxOvertakings = 64;
+
+// Calls `attempt(round)` until it is not overtaken.
+template <class Attempt>
+Outcome<Entry> until_not_overtaken(const Attempt& attempt) {
+    for (int round = 0; round < 64; ++round) {
+        base::Result<Entry> entry = co_await attempt(round);
+        if (entry || entry.error().code != kOvertaken) co_return entry;
+    }
+    co_return base::fail(ESTALE);
+}
 
 // Opens files that exist, with close-to-open consistency.
 class Opener {

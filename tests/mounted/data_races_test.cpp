@@ -1,5 +1,6 @@
 // File contents while two mounts of rdma-fuse, or several processes on one, work at the same time.
 
+#include <sys/file.h>
 #include <sys/xattr.h>
 
 #include <cmath>
@@ -135,11 +136,11 @@ protected:
 
     // Sizes are spread evenly over the orders of magnitude, from 100 bytes up. Each burst is followed by a
     // pause or an fsync, so that followers keep up.
-    Racer writer(char letter, size_t largest) {
+    Racer writer(char letter, size_t largest, int flags = O_APPEND) {
         auto step = [=, this, file = std::shared_ptr<File>(), random = std::mt19937(letter),
                      data = std::string(largest, letter)](size_t) mutable {
             if (largest <= MiB || *written_ >= kLongestLog) usleep(1000);
-            if (!file) file = std::make_shared<File>(ours / "log", O_WRONLY | O_APPEND);
+            if (!file) file = std::make_shared<File>(ours / "log", O_WRONLY | flags);
             for (int count = 0; count < 6 && *written_ < kLongestLog; ++count) {
                 const double share = std::uniform_real_distribution<>()(random);
                 const double size = 100 * std::pow(static_cast<double>(largest) / 100, share);
@@ -218,6 +219,31 @@ TEST_F(Following, TheServerNeverHasAHole) {
 TEST_F(Following, TheWritersMountReadsNoHole) {
     follow(3s, {writer('a', KiB), writer('b', KiB), writer('c', 8 * KiB), follower(ours, true),
                 follower(ours, false), sampler(ours, 0)});
+}
+
+TEST_F(Following, TheWritersMountReadsNoHoleBehindPlainWrites) {
+    follow(2s, {writer('a', 8 * KiB, 0), follower(ours, true), follower(ours, false), sampler(ours, 0)});
+}
+
+// The kernel caches an append at the size that it remembers, which is where the other client's bytes are.
+TEST_F(Following, AnAppendIsNeverReadInThePlaceOfAnotherClients) {
+    const File log(ours / "log", O_RDWR | O_APPEND);
+    const File theirs(twin() / "log", O_WRONLY | O_APPEND);
+    const auto lock = [](const File& file, int how) { checked(flock(file.fd(), how), "flock"); };
+    for (size_t round = 0; round < 60 && !HasFailure(); ++round) {
+        const size_t size = round % 2 == 0 ? 100 : 9 * KiB;
+        const off_t end = log.status().st_size;
+        lock(theirs, LOCK_EX);
+        theirs.write(std::string(size, 't'));
+        lock(theirs, LOCK_UN);
+
+        lock(log, LOCK_EX);
+        if (end > 0) std::ignore = log.read(1, end - 1);
+        log.write(std::string(size, 'o'));
+        EXPECT_BYTES(log.read(size, end), std::string(size, 't')) << "in round " << round;
+        lock(log, LOCK_UN);
+        std::ignore = log.read(4 * size, end);
+    }
 }
 
 }  // namespace
