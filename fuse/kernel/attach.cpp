@@ -1,7 +1,6 @@
 #include "fuse/kernel/attach.h"
 
 #include <fmt/core.h>
-#include <linux/fuse.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -37,27 +36,14 @@ void initialise(void* data, fuse_conn_info* connection) {
     if (server.shows_posix_acls()) wanted |= FUSE_CAP_POSIX_ACL;
     if (!server.spec.local_posix_locks) wanted |= FUSE_CAP_POSIX_LOCKS;
     if (!server.spec.local_flock) wanted |= FUSE_CAP_FLOCK_LOCKS;
-    connection->want = wanted & connection->capable;
+    libfuse::want(*connection, wanted);
     connection->max_write = kMaxRequest;
     connection->max_background = 1024;
     connection->congestion_threshold = 768;
     connection->time_gran = 1;
-    server.answering_init = true;
-}
-
-// libfuse 3.14 cannot ask for these in its reply to INIT. A kernel ignores those that it does not know.
-ssize_t write_reply(int fd, iovec* pieces, int count, void* data) {
-    constexpr uint32_t kDirectIoAllowMmap = 1 << 4;  // of flags2; Linux 6.6
-    auto& server = *static_cast<Server*>(data);
-    if (server.answering_init && count == 2 && pieces[1].iov_len >= sizeof(fuse_init_out)) {
-        auto& reply = *static_cast<fuse_init_out*>(pieces[1].iov_base);
-        reply.flags |= FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2 | FUSE_INIT_EXT;
-        reply.flags2 |= kDirectIoAllowMmap;
-        server.answering_init = false;
-        server.initialised = true;
-        server.channel->changed.notify_all();
-    }
-    return writev(fd, pieces, count);
+    if (!libfuse::can_expire_entries(*connection)) server.caches.let_names_lapse();
+    server.initialised = true;
+    server.channel->changed.notify_all();
 }
 
 fuse_session* new_session(Server& server) {
@@ -115,10 +101,7 @@ base::Task<base::Result<>> attach(Server& server) {
                              fmt::format("cannot mount on {}: {}", base::printable(spec.mountpoint), why));
     }
     server.device = device_at(spec.mountpoint);
-    fuse_custom_io io{};
-    io.writev = write_reply;
-    io.read = [](int fd, void* buffer, size_t size, void*) { return read(fd, buffer, size); };
-    fuse_session_custom_io(server.session, &io, fuse_session_fd(server.session));
+    libfuse::prepare(server.session);
 
     server.caches.lend_root();
     server.notifier.attach(server.session);

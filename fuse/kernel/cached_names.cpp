@@ -10,6 +10,12 @@ constexpr size_t kMaxAbsent = 65536;
 // A path walk may have used a name this long before the request that it leads to arrives.
 constexpr std::chrono::seconds kWalkTime{1};
 
+// Where names can only lapse. The kernel counts in ticks of up to 10 ms, and may keep a name for two more.
+constexpr std::chrono::milliseconds kShortLoan{10};
+constexpr std::chrono::milliseconds kLapse{30};
+// A directory that keeps changing lends nothing, so that hardly any listing of it has to wait.
+constexpr std::chrono::seconds kQuiet{3};
+
 }  // namespace
 
 bool Caches::Dentry::is(const Inode& in, std::string_view name) const {
@@ -25,10 +31,7 @@ void Caches::place(Dentry& dentry, Inode& parent, std::string_view text, base::T
 
 void Caches::withdraw(Dentry& dentry) {
     const base::Time now = base::now();
-    if (dentry.is_linked() && dentry.until + kWalkTime > now) {
-        const nfs::Node& directory = *node(dentry.parent);
-        expire_name(directory, dentry.text, volume_.peek(directory, dentry.text).node.get());
-    }
+    if (dentry.is_linked() && dentry.until + kWalkTime > now) expire_name(*node(dentry.parent), dentry.text);
     dentry.unlink();
     dentry.until = std::min(dentry.until, now);
 }
@@ -45,11 +48,20 @@ bool Caches::may_name(const nfs::Node& node, const nfs::Node& directory, std::st
     return inode == nullptr || parent == nullptr || may_name(*inode, *parent, text);
 }
 
+base::Duration Caches::time_to_lend(const Inode& parent, const nfs::Entry& entry,
+                                    const nfs::Description& description) const {
+    if (!lend_names_) return {};
+    if (!names_lapse_) return entry.valid_for;
+    const bool is_directory = entry.node && description.stat.type == nfs::FileType::directory;
+    if (!is_directory || parent.doubted + kQuiet > base::now()) return {};
+    return std::min<base::Duration>(entry.valid_for, kShortLoan);
+}
+
 fuse_entry_param Caches::lend(const nfs::Node& directory, std::string_view text, const nfs::Entry& entry,
                               const nfs::Description& description) {
     Inode& parent = *find(directory);
     const base::Time now = base::now();
-    base::Duration time = lend_names_ ? entry.valid_for : base::Duration{};
+    base::Duration time = time_to_lend(parent, entry, description);
     fuse_entry_param lent{};
     if (entry.node) {
         Inode* known = find(*entry.node);
@@ -92,10 +104,17 @@ void Caches::note_renamed(const nfs::Node& node, const nfs::Node& directory, std
         place(inode->name, *parent, text, base::now(), true);
 }
 
-void Caches::expire_name(const nfs::Node& directory, std::string_view text, const nfs::Node* node) {
-    const Inode* inode = node != nullptr ? find(*node) : nullptr;
-    if (const Inode* parent = find(directory))
-        notifier_.expire_name(parent->id, text, inode != nullptr && inode->is_directory);
+void Caches::expire_name(const nfs::Node& directory, std::string_view text) {
+    Inode* parent = find(directory);
+    if (parent == nullptr) return;
+    if (!names_lapse_) return notifier_.expire_name(parent->id, text);
+    if (!parent->children.empty()) parent->doubted = base::now();
+}
+
+base::Task<> Caches::names_lapsed(const nfs::Node& directory) {
+    const Inode* inode = find(directory);
+    const base::Duration left = inode != nullptr ? inode->doubted + kLapse - base::now() : base::Duration{};
+    if (left.count() > 0) co_await base::sleep(left);
 }
 
 void Caches::withhold_name(const nfs::Node& node) {
@@ -109,7 +128,7 @@ void Caches::stop_withholding(const nfs::Node& node) {
 
 void Caches::name_changed(const nfs::Node& directory, std::string_view text, const nfs::Node* before,
                           nfs::Origin origin) {
-    if (!is_kernels(origin)) return expire_name(directory, text, before);
+    if (!is_kernels(origin)) return expire_name(directory, text);
     const Inode* parent = find(directory);
     if (parent == nullptr) return;
     if (Inode* inode = before != nullptr ? find(*before) : nullptr;

@@ -58,7 +58,13 @@ public:
                                 std::string_view text) const;
     // The kernel is moving its entry, with the time that that has left.
     void note_renamed(const nfs::Node& node, const nfs::Node& directory, std::string_view text);
-    void expire_name(const nfs::Node& directory, std::string_view text, const nfs::Node* node);
+    void expire_name(const nfs::Node& directory, std::string_view text);
+    // For a kernel that cannot expire a name. It can drop one, but that cuts off working directories and
+    // detaches mounts, even if the name is still right. So no name is taken back: a directory's is lent for a
+    // moment, which spares most steps of a path, and others are not lent at all.
+    void let_names_lapse() { names_lapse_ = true; }
+    // Returns when such a kernel no longer goes by the directory's names that are in doubt.
+    base::Task<> names_lapsed(const nfs::Node& directory);
     // Between these, the kernel has to look the node up for each path that leads to it.
     void withhold_name(const nfs::Node& node);
     void stop_withholding(const nfs::Node& node);
@@ -126,6 +132,7 @@ private:
         uint64_t lookups = 0;
         Dentry name;  // it stays when its time is up, since a path walk may just have used it
         base::AutoList<Dentry> children;
+        base::Time doubted;  // when some of those were last left to lapse
 
         uint64_t least_size = 0, greatest_size = 0;  // that the kernel may believe
         // Any attributes that it holds valid are no older than these.
@@ -147,6 +154,8 @@ private:
     Notifier::Ticket drop_pages(Inode& inode, ByteRange range);
     static void count(Inode& inode, const PageUse& use, int sign);
     [[nodiscard]] static bool may_name(const Inode& inode, const Inode& parent, std::string_view text);
+    [[nodiscard]] base::Duration time_to_lend(const Inode& parent, const nfs::Entry& entry,
+                                              const nfs::Description& description) const;
     // Unless `in_use`, the kernel will ask before it uses the name, so there is nothing to withdraw.
     static void place(Dentry& dentry, Inode& parent, std::string_view text, base::Time until, bool in_use);
     void withdraw(Dentry& dentry);
@@ -161,6 +170,7 @@ private:
     nfs::Volume& volume_;
     Notifier& notifier_;
     bool lend_names_;
+    bool names_lapse_ = false;
     std::unordered_map<fuse_ino_t, Inode> inodes_;
     std::unordered_map<const nfs::Node*, Inode*> by_node_;
     fuse_ino_t last_id_ = FUSE_ROOT_ID;

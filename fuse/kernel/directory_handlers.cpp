@@ -13,6 +13,7 @@ base::Task<> open_directory(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given
     base::Result<nfs::DirectoryRef> directory =
         co_await request.server.walks.open_directory(request.node, walker);
     if (!directory) co_return request.fail(directory.error());
+    co_await request.server.caches.names_lapsed(*request.node);
     if (request.abandoned()) co_return;
     auto opened = std::make_unique<Opened>();
     opened->node = request.node;

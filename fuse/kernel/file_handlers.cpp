@@ -1,7 +1,6 @@
 // Opening, reading, writing and closing files.
 
 #include <linux/falloc.h>
-#include <linux/fuse.h>
 #include <unistd.h>
 
 #include "fuse/kernel/request.h"
@@ -10,7 +9,6 @@ namespace fuse {
 
 namespace {
 
-constexpr uint32_t kParallelDirectWrites = 1 << 6;  // FOPEN_PARALLEL_DIRECT_WRITES, Linux 6.2
 constexpr size_t kLargeReply = 256 << 10;
 
 void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_file_info& info) {
@@ -42,12 +40,7 @@ base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     if (mode.read) co_await request.server.caches.teach_size(*request.node, **file, request.caller);
     if (request.abandoned()) co_return;
     adopt(request.server, request.node, std::move(*file), info);
-    // By hand, because libfuse 3.14 cannot ask for parallel writes.
-    fuse_open_out reply{info.fh, info.keep_cache != 0 ? FOPEN_KEEP_CACHE : 0U};
-    if (info.direct_io != 0) reply.open_flags |= FOPEN_DIRECT_IO | kParallelDirectWrites;
-    if (fuse_reply_buf(request.take(), reinterpret_cast<const char*>(&reply), sizeof reply) != 0) {
-        co_await request.server.release(info.fh);
-    }
+    if (libfuse::reply_open(request.take(), info) != 0) co_await request.server.release(info.fh);
 }
 
 base::Task<> create(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t mode, fuse_file_info* given) {

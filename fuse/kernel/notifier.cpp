@@ -78,20 +78,14 @@ void Notifier::send(fuse_session* session, const Pages& batch) {
     }
 }
 
-void Notifier::expire_name(fuse_ino_t parent, std::string_view text, bool is_directory) {
-    names_.waiting.push_back({parent, std::string(text), is_directory});
+void Notifier::expire_name(fuse_ino_t parent, std::string_view text) {
+    names_.waiting.push_back({parent, std::string(text)});
     names_.last = names_.taken + 1;
     start(names_);
 }
 
 void Notifier::send(fuse_session* session, const Names& batch) {
-    for (const Name& name : batch) {
-        const int outcome = fuse_lowlevel_notify_expire_entry(session, name.parent, name.text.data(),
-                                                              name.text.size(), FUSE_LL_EXPIRE_ONLY);
-        // Before Linux 6.2 an entry can only be dropped, which would cut off a working directory.
-        if (outcome == -ENOSYS && !name.is_directory)
-            fuse_lowlevel_notify_inval_entry(session, name.parent, name.text.data(), name.text.size());
-    }
+    for (const Name& name : batch) libfuse::expire_entry(session, name.parent, name.text);
 }
 
 void Notifier::drop_attributes(fuse_ino_t id) {

@@ -41,8 +41,8 @@ public:
     // Raises a file's size, by storing its last byte.
     base::Task<> extend(fuse_ino_t id, uint64_t size, uint8_t last_byte);
 
-    // Makes the kernel ask again before it uses a name.
-    void expire_name(fuse_ino_t parent, std::string_view text, bool is_directory);
+    // Makes the kernel ask again before it uses a name. Only for a kernel that can expire entries.
+    void expire_name(fuse_ino_t parent, std::string_view text);
     // Waits for the names so far. Not in a request that holds a directory's lock.
     base::Task<> await_names() { return names_.await(names_.last); }
 
@@ -69,7 +69,6 @@ private:
     struct Name {
         fuse_ino_t parent = 0;
         std::string text;
-        bool is_directory = false;
     };
     using Pages = std::unordered_map<fuse_ino_t, ByteRange>;
     using Names = std::vector<Name>;

@@ -26,7 +26,7 @@ Request::~Request() {
     for (const Changed& changed : changed_) {
         server.caches.distrust(*changed.directory);
         if (changed.node) server.caches.distrust(*changed.node);
-        server.caches.expire_name(*changed.directory, changed.text, changed.node.get());
+        server.caches.expire_name(*changed.directory, changed.text);
     }
 }
 

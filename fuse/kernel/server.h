@@ -51,7 +51,6 @@ public:
     base::TaskGroup handlers;
     uint64_t last_tag = 0;
     bool initialised = false;  // INIT has been answered
-    bool answering_init = false;
 
 private:
     std::unordered_map<uint64_t, std::unique_ptr<Opened>> opened_;
