@@ -110,6 +110,7 @@ struct Wait {
 
 struct Report {
     std::string state;  // "ready", "recovering" or "unreachable"
+    std::string path;   // of the export, without symbolic links
     uint32_t minor_version = 0;
     uint32_t rsize = 0;
     uint32_t wsize = 0;

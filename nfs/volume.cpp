@@ -63,6 +63,7 @@ Report Volume::report() const {
     Report report;
     parts.monitor.report(report);
     parts.client.report(report);
+    report.path = parts.mounted.path;
     report.rsize = parts.mounted.rsize;
     report.wsize = parts.mounted.wsize;
     report.age = std::chrono::duration_cast<std::chrono::seconds>(base::now() - parts.started);
@@ -144,6 +145,10 @@ Outcome<std::string> Volume::read_link(const NodeRef& node, const Caller& caller
 
 Outcome<Space> Volume::space(const NodeRef& node, const Caller& caller) {
     return parts_->metadata.space(*node, caller);
+}
+
+base::Task<bool> Volume::is_read_only(const NodeRef& directory) {
+    return refuses_changes(parts_->client, directory->handle());
 }
 
 Outcome<> Volume::check_access(const NodeRef& node, const Caller& caller, uint32_t wanted) {

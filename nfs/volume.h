@@ -76,6 +76,8 @@ public:
                      OpenFile* file = nullptr);
     Outcome<std::string> read_link(const NodeRef& node, const Caller& caller);
     Outcome<Space> space(const NodeRef& node, const Caller& caller);
+    // Whether the server says that nobody can change anything in the directory. It is asked each time.
+    base::Task<bool> is_read_only(const NodeRef& directory);
     // EACCES unless the server allows all of `wanted`, which are bits of nfs::access.
     Outcome<> check_access(const NodeRef& node, const Caller& caller, uint32_t wanted);
     // EACCES if the server does not let the caller search a directory above the node.

@@ -7,6 +7,7 @@ namespace nfs {
 // What is found out about the export when it is mounted. It does not change afterwards.
 struct Export {
     NodeRef root;
+    std::string path;  // at the server, without symbolic links
     FsInfo info;
     uint32_t minor_version = 0;
     uint32_t max_operations = 0;  // in a COMPOUND
