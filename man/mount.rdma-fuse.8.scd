@@ -32,6 +32,12 @@ either type as *fuse.rdma-fuse*. *rdma-fuse*(8) has the options and exit codes.
 *-N* _NAMESPACE_
 	Work in the mount namespace at this path.
 
+If the export is on the mount point already, through this client or the
+kernel's, the helper succeeds and changes nothing, whatever the options. A mount
+whose daemon has died is replaced. *mount -a* runs the helper for each of root's
+mounts, because the mount table gives their root as _/rdma-fuse_. *findmnt*(8)
+shows that in brackets after the source, unless given *-v*.
+
 A line with *user* in *fstab*(5) is mounted by a daemon that runs as that user.
 They need write access to the mount point, and nobody else can use the mount.
 

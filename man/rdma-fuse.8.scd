@@ -17,7 +17,9 @@ rdma-fuse - mount an NFS export over RDMA, from user space
 FUSE, and speaks RPC-over-RDMA on queue pairs of its own. The command goes to
 the background, and exits 0 only once the mount is usable. *umount*(8) ends it.
 
-_SERVER_ is a host name, an IPv4 address, or an IPv6 address in brackets.
+_SERVER_ is a host name, an IPv4 address, or an IPv6 address in brackets. _PATH_
+starts at the server's NFSv4 root, with or without its first slash. Symbolic
+links in it are followed, and an absolute one starts at that root too.
 
 To move a line of *fstab*(5) from the kernel's client, change its type and add
 *\_netdev*:
@@ -29,6 +31,12 @@ server:/data  /data  rdma-fuse  vers=4.2,proto=rdma,hard,_netdev,nofail  0 0
 A mount made by root admits every user, each with their own credentials. An
 ordinary user can mount on a directory that they may write to, and only they
 can use that mount.
+
+Root's mount of a read-only export shows as *ro*, so that *access*(2) is right.
+It turns to *rw* when a path first leads into a writable export below it, or
+within *acdirmin* (at most 30 s) of the export becoming writable. Finding that
+out costs a LINK call for each directory, which the server refuses. The option
+*ro* spares them.
 
 *-o* _OPTIONS_
 	Options, joined by commas. It may be repeated.
@@ -236,14 +244,16 @@ read.
 	goes by the mode alone.
 
 *rw*, *ro*, *exec*, *noexec*, *suid*, *nosuid*, *dev*, *nodev*
-	As in *mount*(8), except that *nosuid* and *nodev* are the default. *dev*
-	needs *permissions=kernel*.
+	As in *mount*(8). *nosuid* and *nodev* are the default of the *rdma-fuse*
+	command, of an ordinary user, and with *permissions=server*, which does not
+	allow *dev*.
 
 *atime*, *noatime*
 	Shown in the mount table. The server keeps access times either way.
 
 *symfollow*, *nosymfollow*
-	*nosymfollow* is refused, since libfuse cannot set it.
+	With *nosymfollow*, symbolic links can be read but are not followed. Only
+	root can set it.
 
 *context*=_LABEL_, *fscontext*=_LABEL_, *defcontext*=_LABEL_, *rootcontext*=_LABEL_
 	SELinux labels, as in *mount*(8).
@@ -251,8 +261,8 @@ read.
 ## Others
 
 *remount*
-	Change *ro*, *suid*, *dev*, *exec* or *atime* on a mount. A change to how it
-	talks to the server, caches or checks permissions is refused.
+	Change *ro*, *suid*, *dev*, *exec*, *symfollow* or *atime* on a mount. A
+	change to how it talks to the server, caches or checks permissions is refused.
 
 *sloppy*
 	Pass over unknown options, with a warning. Refused options stay refused.
@@ -294,8 +304,8 @@ SIGTERM or SIGINT makes the daemon write out what is pending and unmount. A
 second one stops it waiting for the server. SIGHUP is ignored.
 
 Root's daemon is exempt from the OOM killer. If a daemon is killed all the same,
-nothing that was closed or synced is lost, and mounting again replaces the dead
-mount.
+nothing that was closed or synced is lost, and mounting again, as with *mount -a*,
+replaces the dead mount.
 
 # EXIT STATUS
 

@@ -70,17 +70,17 @@ void show_stats(const std::string& path, StatsFormat format,
     if (!daemon.failure().empty()) throw Failure(Exit::failure, "{}", daemon.failure());
 }
 
-void remount(const std::string& path, const std::string& list) {
+void remount(const std::string& path, const std::string& list, Invoker invoker) {
     const MountEntry mount = require_mount(path);
     const Json snapshot = RemoteDaemon::require(mount).snapshot();
     const Strings requested = snapshot.at("requested_options"), in_force = snapshot.at("options");
     const Options options = parse_options(mount.source, fmt::format("{},{}", fmt::join(requested, ","), list),
-                                          {.root = mount.owner == 0});
+                                          {.root = mount.owner == 0, .mount_command = invoker.mount_command});
     for (const std::string& option : lasting_options(options)) {
         if (std::ranges::count(requested, option) + std::ranges::count(in_force, option) == 0)
             throw Failure(Exit::usage, "remount cannot change to {}; unmount and mount again", option);
     }
-    set_flags(mount, options.flags);
+    set_flags(mount, options.spec.flags);
 }
 
 void unmount(const std::string& path, UnmountFlags flags) {

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "fuse/daemon/mount_table.h"
 #include "fuse/daemon/process.h"
+#include "fuse/options/advice.h"
 #include "fuse/options/values.h"
 #include "nfs/volume.h"
 #include "xprt/devices.h"
@@ -58,15 +59,18 @@ void check_fuse() {
     line("ok", "FUSE", "/dev/fuse opens");
 }
 
-std::vector<xprt::PortInfo> check_ports() {
-    std::vector<xprt::PortInfo> ports = require("device", xprt::list_ports());
+std::vector<xprt::PortInfo> check_ports(const Options& options) {
+    const base::Result<std::vector<xprt::PortInfo>> listed = xprt::list_ports();
+    if (!listed) failed("device", advise(options, listed.error()));
+    const std::vector<xprt::PortInfo>& ports = *listed;
     std::vector<std::string> states;
     states.reserve(ports.size());
     for (const xprt::PortInfo& port : ports)
         states.push_back(fmt::format("{} port {} is {}", printable(port.device), port.port, port.state));
     if (std::ranges::none_of(ports, &xprt::PortInfo::active)) {
-        failed("device", fmt::format("{}; bring the link up, and on InfiniBand run a subnet manager",
-                                     fmt::join(states, ", ")));
+        const std::string reason = fmt::format(
+            "{}; bring the link up, and on InfiniBand run a subnet manager", fmt::join(states, ", "));
+        failed("device", advise(options, {ENODEV, reason}));
     }
     line("ok", "device", fmt::to_string(fmt::join(states, ", ")));
     return ports;
@@ -98,10 +102,11 @@ void check_mtu(const xprt::PortInfo& port) {
 
 class Doctor {
 public:
-    explicit Doctor(const nfs::Config& config)
-        : config_(config),
-          ports_(rdma() ? check_ports() : std::vector<xprt::PortInfo>()),
-          pool_(rdma() ? check_memlock(config) : xprt::PoolLimits()) {}
+    explicit Doctor(const Options& options)
+        : options_(options),
+          config_(options.config),
+          ports_(rdma() ? check_ports(options) : std::vector<xprt::PortInfo>()),
+          pool_(rdma() ? check_memlock(config_) : xprt::PoolLimits()) {}
 
     ~Doctor() {
         for (const auto& connection : connections_) connection->close();
@@ -141,10 +146,11 @@ private:
         const int error = connected ? 0 : connected.error().code;
         const bool routed = error == ECONNREFUSED || error == ETIMEDOUT;
         if (routed) line("ok", "route", "there is one to " + options.remote.host());
-        connections_.push_back(require(routed            ? "listener"
-                                       : error == ENOMEM ? "memlock"
-                                                         : "route",
-                                       connected));
+        if (!connected) {
+            const char* step = routed ? "listener" : error == ENOMEM ? "memlock" : "route";
+            failed(step, advise(options_, connected.error()));
+        }
+        connections_.push_back(*connected);
 
         const xprt::ConnectionInfo info = connections_.back()->info();
         line("ok", "route",
@@ -162,7 +168,7 @@ private:
         nfs::Report report = require(wrong_version ? "version" : "export", std::move(probed));
         line("ok", "version", fmt::format("NFS 4.{}", report.minor_version));
         line("ok", "export",
-             fmt::format("{}, with reads of {} KiB and writes of {} KiB", printable(config_.path),
+             fmt::format("{}, with reads of {} KiB and writes of {} KiB", printable(report.path),
                          report.rsize >> 10, report.wsize >> 10));
         return report;
     }
@@ -183,6 +189,7 @@ private:
         line("ok", "transfer", fmt::format("{} KiB reached {} in one call", size >> 10, remote));
     }
 
+    const Options& options_;
     const nfs::Config& config_;
     base::Loop loop_;
     std::vector<xprt::PortInfo> ports_;
@@ -192,7 +199,7 @@ private:
 
 // Empty if the line is sound.
 std::string fault_in(const FstabEntry& entry) try {
-    static_cast<void>(parse_options(entry.source, entry.options));
+    static_cast<void>(parse_options(entry.source, entry.options, {.root = true, .mount_command = true}));
     return entry.netdev ? ""
                         : "it lacks _netdev; add that, or systemd will mount it before the network is up";
 } catch (const Failure& failure) {
@@ -223,7 +230,7 @@ Exit doctor(const Options& options) try {
     base::log::set_level(options.log_level == base::log::Level::debug ? options.log_level
                                                                       : base::log::Level::error);
     check_fuse();
-    Doctor(options.config).run();
+    Doctor(options).run();
     check_fstab(options.spec.source);
     return Exit::success;
 } catch (const Diagnosed&) {

@@ -107,7 +107,8 @@ void enter_namespace(const Arguments& arguments) {
 }
 
 Exit mount(const Arguments& arguments, Launch launch, bool fake) {
-    Options options = parse_options(arguments.operands[0], arguments.options);
+    const Invoker invoker = Invoker::current(launch.by_mount_command);
+    Options options = parse_options(arguments.operands[0], arguments.options, invoker);
     for (const std::string& warning : options.warnings) say(warning);
     enter_namespace(arguments);
     options.spec.mountpoint = resolve_path(arguments.operands[1]);
@@ -115,7 +116,7 @@ Exit mount(const Arguments& arguments, Launch launch, bool fake) {
     if (fake) {
         if (launch.verbose) say("the options are valid; nothing was mounted");
     } else if (options.remount) {
-        remount(options.spec.mountpoint, arguments.options);
+        remount(options.spec.mountpoint, arguments.options, invoker);
     } else {
         return mount_and_serve(options, launch);
     }

@@ -12,6 +12,8 @@
 #include "fuse/daemon/snapshot.h"
 #include "fuse/daemon/unmounting.h"
 #include "fuse/kernel/mount.h"
+#include "fuse/options/advice.h"
+#include "nfs/volume.h"
 
 namespace fuse {
 
@@ -22,6 +24,7 @@ using base::printable;
 
 constexpr auto kLongestPause = 10s;  // between attempts to mount
 constexpr auto kAbandonDelay = 5s;   // that a server still gets after umount -f
+constexpr int kMountedAlready = EEXIST;
 
 // Failures that end when the network or the server comes up.
 bool may_heal(int code) {
@@ -36,7 +39,10 @@ public:
         : options_(options), launch_(launch), background_(background) {}
 
     Exit run() {
-        mount_with_retries();
+        if (!mount_with_retries()) {
+            if (launch_.verbose) say(fmt::format("{} is mounted already", name()));
+            return Exit::success;
+        }
         try {
             const MountEntry entry = require_mount(options_.spec.mountpoint);
             open_control_socket(entry);
@@ -71,12 +77,35 @@ private:
         if (background_) background_->release();
     }
 
-    base::Result<> check_mountpoint() {
+    // The kernel's client shows an export by the path that symbolic links have led to.
+    base::Result<bool> is_this_export(const std::string& source) {
+        const Source mounted = parse_source(source);
+        if (mounted.server != options_.config.server) return false;
+        if (mounted.path == options_.config.path) return true;
+        const base::Result<nfs::Report> found = loop_.run(nfs::probe(options_.config));
+        if (!found) return base::fail(found);
+        return found->path == mounted.path;
+    }
+
+    base::Result<> check_vacant() {
         const std::string& mountpoint = options_.spec.mountpoint;
-        if (const auto live = clear_dead_mounts(mountpoint)) {
-            return base::fail(EBUSY, fmt::format("{} is already mounted on {}; unmount it first",
-                                                 printable(live->source), printable(mountpoint)));
+        const auto taken = [&](int code, const std::string& source) {
+            return base::fail(code, fmt::format("{} is already mounted on {}; unmount it first",
+                                                printable(source), printable(mountpoint)));
+        };
+        const std::optional<MountEntry> live = clear_dead_mounts(mountpoint);
+        for (const std::string& source : exports_at(mountpoint)) {
+            const base::Result<bool> same = is_this_export(source);
+            if (!same) return base::fail(same);
+            if (*same) return taken(kMountedAlready, source);
         }
+        if (live) return taken(EBUSY, live->source);
+        return {};
+    }
+
+    base::Result<> check_mountpoint() {
+        if (auto vacant = check_vacant(); !vacant) return vacant;
+        const std::string& mountpoint = options_.spec.mountpoint;
         struct stat status {};
         const int error = stat(mountpoint.c_str(), &status) < 0 ? errno
                           : S_ISDIR(status.st_mode)             ? 0
@@ -93,14 +122,14 @@ private:
     }
 
     base::Result<> attempt() {
-        if (auto usable = check_mountpoint(); !usable) return usable;
         mount_.emplace(options_.spec, options_.config);
         base::Result<> started = loop_.run(mount_->start());
         if (!started) mount_.reset();
         return started;
     }
 
-    void mount_with_retries() {
+    // False if there is nothing to do: mount -a runs the helper for a line that is mounted, too.
+    bool mount_with_retries() {
         const std::chrono::minutes usual(options_.retry_in_background ? 10000
                                          : started_by_mount_unit()    ? 2
                                                                       : 0);
@@ -109,9 +138,15 @@ private:
         std::optional<ControlServer> claim;
         for (base::Backoff backoff(1s, kLongestPause);;) {
             const base::Duration pause = backoff.next();
-            const base::Result<> started = attempt();
-            if (started) return;
-            const std::string reason = base::describe(started.error());
+            base::Result<> started = check_mountpoint();
+            if (!started && started.error().code == kMountedAlready && launch_.by_mount_command) return false;
+            if (pause == 1s && background_) {
+                move_to_own_scope("rdma-fuse on " + printable(options_.spec.mountpoint),
+                                  launch_.by_mount_command);
+            }
+            if (started) started = attempt();
+            if (started) return true;
+            const std::string reason = advise(options_, started.error());
             const base::Duration left = deadline - base::Clock::now();
             if (!may_heal(started.error().code) || left <= 0s || stop_wanted_) {
                 if (claim) base::log::error("gave up mounting {}: {}", name(), reason);
@@ -177,7 +212,6 @@ Exit mount_and_serve(const Options& options, Launch launch) {
     if (!launch.foreground) {
         background.emplace();
         base::log::use_syslog();
-        move_to_own_scope("rdma-fuse on " + printable(options.spec.mountpoint), launch.by_mount_command);
     }
     raise_memlock_limit();
     shield_from_memory_pressure();

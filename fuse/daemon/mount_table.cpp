@@ -37,19 +37,31 @@ bool is_ours(libmnt_fs* row) {
     return mnt_fs_match_fstype(row, "rdma-fuse,fuse.rdma-fuse") == 1;
 }
 
+Table mount_table() {
+    Table table(mnt_new_table_from_file("/proc/self/mountinfo"), mnt_unref_table);
+    if (!table) throw Failure(Exit::system, "cannot read /proc/self/mountinfo: {}", error_text(errno));
+    return table;
+}
+
+// A mount's flags start with rw even if its file system is read-only.
+std::string flags_of(libmnt_fs* row) {
+    const std::string flags = text(mnt_fs_get_vfs_options(row));
+    return text(mnt_fs_get_fs_options(row)).starts_with("ro,") ? "ro" + flags.substr(2) : flags;
+}
+
 // By mount point. A later row covers an earlier one.
 std::map<std::string, MountEntry> our_mounts() {
-    const Table table(mnt_new_table_from_file("/proc/self/mountinfo"), mnt_unref_table);
-    if (!table) throw Failure(Exit::system, "cannot read /proc/self/mountinfo: {}", error_text(errno));
+    const Table table = mount_table();
     std::map<std::string, MountEntry> mounts;
     for (libmnt_fs* row : rows(table)) {
         const std::string mountpoint = text(mnt_fs_get_target(row));
         char* owner = nullptr;
         size_t size = 0;
         if (is_ours(row) && mnt_fs_get_option(row, "user_id", &owner, &size) == 0) {
-            mounts[mountpoint] = {text(mnt_fs_get_source(row)), mountpoint, text(mnt_fs_get_vfs_options(row)),
-                                  mnt_fs_get_devno(row),
-                                  static_cast<uid_t>(parse_number({owner, size}, 0, UINT32_MAX))};
+            mounts[mountpoint] = {
+                text(mnt_fs_get_source(row)), mountpoint,
+                text(mnt_fs_get_root(row)),   flags_of(row),
+                mnt_fs_get_devno(row),        static_cast<uid_t>(parse_number({owner, size}, 0, UINT32_MAX))};
         } else {
             mounts.erase(mountpoint);
         }
@@ -61,7 +73,9 @@ std::map<std::string, MountEntry> our_mounts() {
 void update_utab(libmnt_fs* row, const char* mountpoint) {
     const std::unique_ptr<libmnt_update, decltype(&mnt_free_update)> update(mnt_new_update(),
                                                                             mnt_free_update);
-    if (mnt_update_set_fs(update.get(), 0, mountpoint, row) == 0) mnt_update_table(update.get(), nullptr);
+    if (mnt_update_set_fs(update.get(), 0, mountpoint, row) != 0) return;
+    if (row != nullptr) mnt_fs_set_root(mnt_update_get_fs(update.get()), mnt_fs_get_root(row));  // not "/"
+    mnt_update_table(update.get(), nullptr);
 }
 
 }  // namespace
@@ -104,11 +118,23 @@ MountEntry require_mount(const std::string& path) {
                   base::printable(path));
 }
 
+std::vector<std::string> exports_at(const std::string& mountpoint) {
+    const Table table = mount_table();
+    std::vector<std::string> sources;
+    for (libmnt_fs* row : rows(table)) {
+        if (text(mnt_fs_get_target(row)) == mountpoint &&
+            (is_ours(row) || mnt_fs_match_fstype(row, "nfs,nfs4") == 1))
+            sources.push_back(text(mnt_fs_get_source(row)));
+    }
+    return sources;
+}
+
 void add_to_utab(const MountEntry& mount) {
     remove_from_utab(mount.mountpoint);  // a dead mount's
     const std::unique_ptr<libmnt_fs, decltype(&mnt_unref_fs)> row(mnt_new_fs(), mnt_unref_fs);
     mnt_fs_set_source(row.get(), mount.source.c_str());
     mnt_fs_set_target(row.get(), mount.mountpoint.c_str());
+    mnt_fs_set_root(row.get(), mount.root.c_str());
     mnt_fs_set_options(row.get(), "_netdev");
     update_utab(row.get(), nullptr);
 }

@@ -14,6 +14,7 @@ namespace fuse {
 struct MountEntry {
     std::string source;
     std::string mountpoint;
+    std::string root;   // the directory that is mounted
     std::string flags;  // such as rw,nosuid,nodev
     dev_t device = 0;
     uid_t owner = 0;
@@ -26,6 +27,8 @@ struct MountEntry {
 [[nodiscard]] std::optional<MountEntry> find_mount(const std::string& mountpoint);
 // The same for a path as a user gives it. Throws a Failure if there is none.
 [[nodiscard]] MountEntry require_mount(const std::string& path);
+// The source of each mount at a resolved path, covered or not, that this client or the kernel's has made.
+[[nodiscard]] std::vector<std::string> exports_at(const std::string& mountpoint);
 
 // libmount's record of options, which only root can write. Without a row there, umount(8) sends the mount
 // a statfs, takes its type for plain "fuse" and runs no helper. The row has _netdev, for systemd.

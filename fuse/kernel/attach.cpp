@@ -1,6 +1,7 @@
 #include "fuse/kernel/attach.h"
 
 #include <fmt/core.h>
+#include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -9,7 +10,9 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "fuse/kernel/outer_directory.h"
 #include "fuse/kernel/request.h"
+#include "fuse/options/failure.h"
 
 namespace fuse {
 
@@ -46,6 +49,16 @@ void initialise(void* data, fuse_conn_info* connection) {
     server.channel->changed.notify_all();
 }
 
+std::vector<std::string> fusermount_options(const MountSpec& spec) {
+    const auto has = [&](unsigned long flag) { return (spec.flags & flag) != 0; };
+    std::vector<std::string> options = spec.fuse_options();
+    options.insert(options.end(), {"fsname=" + spec.source, has(MS_RDONLY) ? "ro" : "rw",
+                                   has(MS_NOSUID) ? "nosuid" : "suid", has(MS_NODEV) ? "nodev" : "dev"});
+    if (has(MS_NOEXEC)) options.emplace_back("noexec");
+    if (has(MS_NOATIME)) options.emplace_back("noatime");
+    return options;
+}
+
 fuse_session* new_session(Server& server) {
     const MountSpec& spec = server.spec;
     fuse_lowlevel_ops operations{};
@@ -55,13 +68,14 @@ fuse_session* new_session(Server& server) {
     add_directory_handlers(operations);
     add_file_handlers(operations);
     add_lock_handlers(operations, spec);
+    add_outer_handlers(operations);
 
     char* options = nullptr;
     fuse_opt_add_opt(&options, "subtype=rdma-fuse");
-    fuse_opt_add_opt_escaped(&options, ("fsname=" + spec.source).c_str());
-    if (spec.shared) fuse_opt_add_opt(&options, "allow_other");
-    if (spec.kernel_permissions) fuse_opt_add_opt(&options, "default_permissions");
-    for (const std::string& option : spec.kernel_options) fuse_opt_add_opt_escaped(&options, option.c_str());
+    if (!spec.by_root) {
+        for (const std::string& option : fusermount_options(spec))
+            fuse_opt_add_opt_escaped(&options, option.c_str());
+    }
     fuse_args arguments = FUSE_ARGS_INIT(0, nullptr);
     for (const char* argument : {"rdma-fuse", "-o", static_cast<const char*>(options)})
         fuse_opt_add_arg(&arguments, argument);
@@ -71,13 +85,6 @@ fuse_session* new_session(Server& server) {
     return session;
 }
 
-// Of whatever is uppermost on the mount point. It sends no request.
-dev_t device_at(const std::string& mountpoint) {
-    struct statx mount {};
-    statx(AT_FDCWD, mountpoint.c_str(), AT_STATX_DONT_SYNC, 0, &mount);
-    return makedev(mount.stx_dev_major, mount.stx_dev_minor);
-}
-
 // INIT can only lower the kernel's read-ahead. Only root may raise it, and others get by on the daemon's.
 void tune_page_cache(dev_t device) {
     const std::string folder = fmt::format("/sys/class/bdi/{}:{}/", major(device), minor(device));
@@ -85,43 +92,83 @@ void tune_page_cache(dev_t device) {
     std::ofstream(folder + "max_ratio") << 20;  // of dirty pages, for shared mappings
 }
 
-}  // namespace
+tl::unexpected<base::Error> libfuse_refused() {
+    return base::fail(EPERM,
+                      last_complaint.empty() ? "fusermount3 refused" : base::printable(last_complaint));
+}
 
-base::Task<base::Result<>> attach(Server& server) {
+// Starts to take requests, and returns once INIT is answered.
+base::Task<base::Result<>> open_channel(Server& server) {
     const MountSpec& spec = server.spec;
-    fuse_set_log_func(note_complaint);
-    server.session = new_session(server);
-    const bool mounted =
-        server.session != nullptr && fuse_session_mount(server.session, spec.mountpoint.c_str()) == 0;
-    fuse_set_log_func(nullptr);
-    if (!mounted) {
-        const std::string why =
-            last_complaint.empty() ? "fusermount3 refused" : base::printable(last_complaint);
-        co_return base::fail(EPERM,
-                             fmt::format("cannot mount on {}: {}", base::printable(spec.mountpoint), why));
-    }
-    server.device = device_at(spec.mountpoint);
     libfuse::prepare(server.session);
-
-    server.caches.lend_root();
+    server.caches.lend_root(server.root_id);
     server.notifier.attach(server.session);
     base::Workers* copiers = server.copiers ? &*server.copiers : nullptr;
     server.channel =
         std::make_unique<Channel>(server.session, server.volume.pool(), copiers, spec.copy_threads);
     while (!server.initialised && !server.channel->gone()) co_await server.channel->changed.wait();
     if (!server.initialised) co_return base::fail(EIO, "the kernel ended the FUSE connection while mounting");
-    tune_page_cache(server.device);
     co_return base::Result<>{};
+}
+
+base::Task<base::Result<>> attach_as_user(Server& server) {
+    if (fuse_session_mount(server.session, server.spec.mountpoint.c_str()) != 0) co_return libfuse_refused();
+    server.device = device_at(AT_FDCWD, server.spec.mountpoint);
+    co_return co_await open_channel(server);
+}
+
+// The mount appears only when it is ready.
+base::Task<base::Result<>> attach_as_root(Server& server) {
+    const MountSpec& spec = server.spec;
+    OuterMount outer(server);
+    base::Result<> outcome = co_await outer.mount();
+    if (outcome) outcome = co_await open_channel(server);
+    if (!outcome) co_return outcome;
+    const base::Result<base::Descriptor> inner = co_await outer.take_inner();
+    if (!inner) co_return base::fail(inner);
+    server.device = device_at(inner->get(), "");
+    tune_page_cache(server.device);
+    if (spec.kernel_permissions && (spec.flags & MS_RDONLY) == 0)
+        co_await server.read_only.start(*inner, spec.mountpoint);
+    if (move_mount(inner->get(), "", AT_FDCWD, spec.mountpoint.c_str(), MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        co_return base::fail(EPERM, error_text(errno));
+    co_return outcome;
+}
+
+}  // namespace
+
+dev_t device_at(int directory, const std::string& path) {
+    struct statx mount {};
+    statx(directory, path.c_str(), AT_STATX_DONT_SYNC | AT_EMPTY_PATH, 0, &mount);
+    return makedev(mount.stx_dev_major, mount.stx_dev_minor);
+}
+
+base::Task<base::Result<>> attach(Server& server) {
+    fuse_set_log_func(note_complaint);
+    server.session = new_session(server);
+    base::Result<> outcome = libfuse_refused();
+    if (server.session != nullptr) {
+        const auto attach_as = server.spec.by_root ? attach_as_root : attach_as_user;
+        outcome = co_await attach_as(server);
+    }
+    fuse_set_log_func(nullptr);
+    if (outcome) co_return outcome;
+    co_return base::fail(outcome.error().code,
+                         fmt::format("cannot mount on {}: {}", base::printable(server.spec.mountpoint),
+                                     outcome.error().message));
 }
 
 void detach(Server& server) {
     const bool gone = server.channel && server.channel->gone();
     server.channel = nullptr;
     if (server.session == nullptr) return;
-    // libfuse unmounts by path unless the connection has ended. After a lazy unmount, the path may lead to
+    // Unmounting goes by path, unless the connection has ended. After a lazy unmount, the path may lead to
     // another mount.
-    if (gone || device_at(server.spec.mountpoint) == server.device) fuse_session_unmount(server.session);
+    const MountSpec& spec = server.spec;
+    const bool in_place = !gone && device_at(AT_FDCWD, spec.mountpoint) == server.device;
+    if (!spec.by_root && (gone || in_place)) fuse_session_unmount(server.session);
     fuse_session_destroy(std::exchange(server.session, nullptr));
+    if (spec.by_root && in_place) umount2(spec.mountpoint.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
 }  // namespace fuse

@@ -39,13 +39,14 @@ Caches::Inode& Caches::add(const nfs::NodeRef& node, fuse_ino_t id) {
     return inode;
 }
 
-void Caches::lend_root() {
-    add(volume_.root(), FUSE_ROOT_ID).is_directory = true;
+void Caches::lend_root(fuse_ino_t id) {
+    last_id_ = id;
+    add(volume_.root(), id).is_directory = true;
 }
 
 void Caches::forget(fuse_ino_t id, uint64_t lookups) {
     const auto found = inodes_.find(id);
-    if (found == inodes_.end() || id == FUSE_ROOT_ID) return;
+    if (found == inodes_.end() || found->second.node == volume_.root()) return;
     Inode& inode = found->second;
     inode.lookups -= std::min(lookups, inode.lookups);
     if (inode.lookups > 0) return;

@@ -34,7 +34,7 @@ public:
     Caches(nfs::Volume& volume, Notifier& notifier, bool lend_names);
 
     // Inodes and attributes.
-    void lend_root();
+    void lend_root(fuse_ino_t id);
     [[nodiscard]] const nfs::NodeRef& node(fuse_ino_t id) const { return inodes_.at(id).node; }
     [[nodiscard]] bool holds(const nfs::Node& node) const { return find(node) != nullptr; }
     void forget(fuse_ino_t id, uint64_t lookups);

@@ -48,6 +48,7 @@ private:
         Caches& caches = request_.server.caches;
         const nfs::Entry entry = request_.volume.peek(*request_.node, text);
         if (!entry.node || entry.valid_for.count() == 0 || caches.is_dropping_pages(*entry.node)) return;
+        if (request_.server.read_only.must_check(*entry.node)) return;
         const nfs::Description description = request_.volume.describe(*entry.node);
         if (description.valid_for.count() > 0) lent = caches.lend(*request_.node, text, entry, description);
     }

@@ -58,6 +58,7 @@ base::Task<> Mount::Impl::shut_down() {
     if (server->channel) {
         server->channel->refuse();
         server->notifier.attach(nullptr);
+        co_await server->read_only.stop();
         co_await server->release_all();
         co_await server->notifier.join();
         co_await server->channel->join();

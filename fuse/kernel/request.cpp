@@ -70,6 +70,8 @@ void Request::fail(const base::Error& error) {
 base::Task<> Request::reply(const nfs::Node& directory, std::string_view text,
                             const base::Result<nfs::Entry>& entry) {
     if (!entry) co_return fail(entry.error());
+    if (entry->node && server.read_only.must_check(*entry->node))
+        co_await server.read_only.check(entry->node);
     nfs::Description description;
     if (entry->node) description = co_await server.caches.describe(*entry->node);
     if (abandoned_) co_return;

@@ -59,8 +59,13 @@ private:
 // Starts a handler: a coroutine with the parameters of the libfuse callback. Pointers among them last only
 // until it first waits, so it takes names as strings.
 template <auto handler, class... Arguments>
-void start(fuse_req_t request, Arguments... arguments) {
-    server_of(request).handlers.spawn(handler(request, arguments...));
+void start(fuse_req_t request, fuse_ino_t id, Arguments... arguments) {
+    Server& server = server_of(request);
+    if (id < server.root_id) {  // the outer directory, which only a file handle can still name
+        fuse_reply_err(request, ESTALE);
+        return;
+    }
+    server.handlers.spawn(handler(request, id, arguments...));
 }
 
 // Each family of handlers fills in its own operations.

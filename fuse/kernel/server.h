@@ -2,6 +2,7 @@
 
 #include "fuse/kernel/channel.h"
 #include "fuse/kernel/path_walks.h"
+#include "fuse/kernel/read_only.h"
 #include "fuse/kernel/watchdog.h"
 #include "fuse/options/mount_spec.h"
 
@@ -37,12 +38,14 @@ public:
     [[nodiscard]] bool shows_posix_acls() const { return spec.kernel_permissions && volume.config().acl; }
 
     const MountSpec spec;
+    const fuse_ino_t root_id = FUSE_ROOT_ID + (spec.by_root ? 1 : 0);  // the export's; see outer_directory.h
     nfs::Volume volume;
     Notifier notifier;
     // Without the kernel's own check, every step of every user's path must come here to be authorised.
     Caches caches{volume, notifier, spec.kernel_permissions || !spec.shared};
     Callers callers;
     PathWalks walks{volume, caches, notifier, callers};
+    ReadOnly read_only{volume, caches};
     Watchdog watchdog;
     std::optional<base::Workers> copiers;
     fuse_session* session = nullptr;

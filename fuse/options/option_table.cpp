@@ -41,6 +41,7 @@ void set_protocol(Draft& d, S s) {
     parse_choice(netid, {"rdma", "rdma6", "tcp", "tcp6"});
     d.config.protocol = netid.starts_with("rdma") ? xprt::Protocol::rdma : xprt::Protocol::tcp;
     d.config.family = netid.ends_with('6') ? AF_INET6 : AF_INET;
+    d.names_protocol = true;
 }
 
 void set_recovery(Draft& d, S s) {
@@ -57,7 +58,7 @@ uint32_t transfer_size(S s) {
 
 template <std::chrono::seconds nfs::Config::*... Fields>
 void set_seconds(Draft& d, S s) {
-    const std::chrono::seconds time(parse_number(s.value, 0, kMaxCount));
+    const std::chrono::seconds time(std::min(parse_number(s.value, 0, UINT32_MAX), kMaxCount));
     ((d.config.*Fields = time), ...);
 }
 
@@ -67,7 +68,8 @@ void set_switch(Draft& d, S s) {
 }
 
 void set_flag(Draft& d, unsigned long flag, bool on) {
-    d.flags = on ? d.flags | flag : d.flags & ~flag;
+    d.spec.flags = on ? d.spec.flags | flag : d.spec.flags & ~flag;
+    d.flags_given |= flag;
 }
 
 template <unsigned long Flag>
@@ -125,14 +127,17 @@ constexpr Option kOptions[] = {
     {"hard soft softerr", "wait for the server (default), or fail with EIO or ETIMEDOUT", set_recovery},
     {"timeo=N", "tenths of a second to wait for a reply (600)",
      [](Draft& d, S s) {
-         d.config.timeo = std::chrono::milliseconds(100 * parse_number(s.value, 1, 1'000'000));
+         d.config.timeo = std::chrono::milliseconds(
+             100 * std::min<uint64_t>(parse_number(s.value, 1, kMaxCount), 1'000'000));
      }},
     {"retrans=N", "retries before a soft mount fails a call (2)",
-     [](Draft& d, S s) { d.config.retrans = parse_number(s.value, 0, 1000); }},
+     [](Draft& d, S s) { d.config.retrans = std::min<uint64_t>(parse_number(s.value, 0, kMaxCount), 1000); }},
     {"fg bg", "if the server is away, fail (default) or go on trying in the background",
      [](Draft& d, S s) { d.retry_in_background = s.name == "bg"; }},
     {"retry=MINUTES", "how long to try to mount (0; 2 in a systemd mount unit; 10000 with bg)",
-     [](Draft& d, S s) { d.retry = std::chrono::minutes(parse_number(s.value, 0, 10'000'000)); }},
+     [](Draft& d, S s) {
+         d.retry = std::chrono::minutes(std::min<uint64_t>(parse_number(s.value, 0, kMaxCount), 10'000'000));
+     }},
 
     {"rsize=SIZE", "the largest READ (1M)", [](Draft& d, S s) { d.config.rsize = transfer_size(s); }},
     {"wsize=SIZE", "the largest WRITE (1M)", [](Draft& d, S s) { d.config.wsize = transfer_size(s); }},
@@ -174,18 +179,17 @@ constexpr Option kOptions[] = {
     {"[no]acl", "let the kernel's check see the server's ACLs (on)", set_switch<&Config::acl>},
     {"rw ro", "read and write (default), or only read",
      [](Draft& d, S s) { set_flag(d, MS_RDONLY, s.name == "ro"); }},
-    {"[no]suid", "honour set-user-ID and set-group-ID bits (off)", set_prohibition<MS_NOSUID>},
-    {"[no]dev", "honour device files (off)", set_prohibition<MS_NODEV>},
+    {"[no]suid", "honour set-user-ID and set-group-ID bits (on for root's mount(8))",
+     set_prohibition<MS_NOSUID>},
+    {"[no]dev", "honour device files (on for root's mount(8))", set_prohibition<MS_NODEV>},
     {"[no]exec", "let programs run (on)", set_prohibition<MS_NOEXEC>},
     {"[no]atime", "shown in the mount table; the server keeps access times", set_prohibition<MS_NOATIME>},
-    {"[no]symfollow", "nosymfollow is refused",
-     [](Draft&, S s) {
-         if (!s.on) refuse("libfuse cannot mount with this flag; set it on a bind mount instead");
-     }},
+    {"[no]symfollow", "follow symbolic links (on)", set_prohibition<MS_NOSYMFOLLOW>},
     {"context=LABEL fscontext=LABEL defcontext=LABEL rootcontext=LABEL", "SELinux labels, as in mount(8)",
      [](Draft& d, S s) { d.contexts[std::string(s.name)] = s.value; }},
 
-    {"remount", "change ro, suid, dev, exec or atime on a mount", [](Draft& d, S) { d.remount = true; }},
+    {"remount", "change ro, suid, dev, exec, symfollow or atime on a mount",
+     [](Draft& d, S) { d.remount = true; }},
     {"sloppy", "pass over unknown options, with a warning", [](Draft& d, S) { d.sloppy = true; }},
     {"loglevel=LEVEL debug", "error, warning, info (default) or debug, which traces each call",
      set_log_level},

@@ -11,6 +11,7 @@ namespace fuse {
 struct Draft : Options {
     std::optional<uint32_t> minorversion;
     std::optional<bool> kernel_permissions;
+    unsigned long flags_given = 0;                // either way
     std::map<std::string, std::string> contexts;  // SELinux labels, by option
     bool attribute_cache = true;
     bool wait_for_writes = false;

@@ -113,29 +113,8 @@ void read_list(Draft& draft, std::string list) {
     for (const std::string& message : unknown) draft.warnings.push_back("ignoring " + message);
 }
 
-void read_source(Draft& draft, std::string_view source) {
-    const bool bracketed = source.starts_with('[');
-    const size_t end = source.find(bracketed ? "]:" : ":");
-    const std::string_view host = bracketed ? source.substr(1, end - 1) : source.substr(0, end);
-    if (!bracketed && family_of(source.substr(0, source.find(":/"))) == AF_INET6)
-        throw Failure(Exit::usage, "put the IPv6 address in brackets, as in [2001:db8::1]:/data");
-    const std::string_view path =
-        end == std::string_view::npos ? "" : source.substr(end + (bracketed ? 2 : 1));
-    if (host.empty() || host.find('/') != std::string_view::npos || !path.starts_with('/'))
-        throw Failure(Exit::usage, "'{}' is not of the form SERVER:/PATH", printable(source));
-
-    draft.spec.source = source;
-    draft.config.server = host;
-    draft.config.path.clear();
-    for (const std::string_view component : split(path, '/')) {
-        if (component == "..") throw Failure(Exit::usage, "an export's path cannot contain '..'");
-        if (!component.empty() && component != ".") draft.config.path.append("/").append(component);
-    }
-    if (draft.config.path.empty()) draft.config.path += '/';
-}
-
 void settle_network(nfs::Config& config) {
-    if (config.port == 0) config.port = config.protocol == xprt::Protocol::rdma ? 20049 : 2049;
+    if (config.port == 0) config.port = config.protocol == xprt::Protocol::rdma ? kRdmaPort : kTcpPort;
     const int literal = family_of(config.server);
     if (config.family == AF_INET6 && literal == AF_INET)
         throw Failure(Exit::usage, "option proto: {} is not an IPv6 address; drop the 6", config.server);
@@ -150,37 +129,56 @@ void settle_caching(Draft& draft) {
     config.sync |= !draft.attribute_cache || draft.wait_for_writes;
 }
 
-void settle_access(Draft& draft) {
+void settle_access(Draft& draft, Invoker invoker) {
     MountSpec& spec = draft.spec;
     spec.kernel_permissions = draft.kernel_permissions.value_or(spec.shared);
-    const auto has = [&](unsigned long flag) { return (draft.flags & flag) != 0; };
-    if (!spec.kernel_permissions && !has(MS_NODEV))
+    // mount(8) names these only when they are off, and a line of fstab keeps its meaning.
+    if (!invoker.mount_command || !invoker.root || !spec.kernel_permissions)
+        spec.flags |= (MS_NOSUID | MS_NODEV) & ~draft.flags_given;
+    if (!spec.kernel_permissions && (spec.flags & MS_NODEV) == 0)
         throw Failure(Exit::usage, "option dev: it needs permissions=kernel, or anyone could open a device");
-    spec.kernel_options = {has(MS_RDONLY) ? "ro" : "rw", has(MS_NOSUID) ? "nosuid" : "suid",
-                           has(MS_NODEV) ? "nodev" : "dev"};
-    if (has(MS_NOEXEC)) spec.kernel_options.emplace_back("noexec");
-    if (has(MS_NOATIME)) spec.kernel_options.emplace_back("noatime");
-    for (const auto& [name, label] : draft.contexts)
-        spec.kernel_options.push_back(fmt::format("{}={}", name, label));
+    if (!invoker.root && (spec.flags & MS_NOSYMFOLLOW) != 0)
+        throw Failure(Exit::usage, "option nosymfollow: fusermount3 cannot set it; have root mount this");
+    for (const auto& [name, label] : draft.contexts) spec.labels.push_back(fmt::format("{}={}", name, label));
 }
 
 }  // namespace
 
-Invoker Invoker::current() {
-    return {.root = geteuid() == 0, .cpus = std::thread::hardware_concurrency()};
+Invoker Invoker::current(bool mount_command) {
+    return {geteuid() == 0, std::thread::hardware_concurrency(), mount_command};
+}
+
+Source parse_source(std::string_view source) {
+    const bool bracketed = source.starts_with('[');
+    const size_t end = source.find(bracketed ? "]:" : ":");
+    const std::string_view host = bracketed ? source.substr(1, end - 1) : source.substr(0, end);
+    const size_t last_colon = source.substr(0, source.find('/')).rfind(':');
+    if (!bracketed && (family_of(source.substr(0, last_colon)) == AF_INET6 || family_of(source) == AF_INET6))
+        throw Failure(Exit::usage, "put the IPv6 address in brackets, as in [2001:db8::1]:/data");
+    if (end == std::string_view::npos || host.empty() || host.find('/') != std::string_view::npos)
+        throw Failure(Exit::usage, "'{}' is not of the form SERVER:/PATH", printable(source));
+
+    Source parsed{std::string(host), ""};
+    for (const std::string_view component : split(source.substr(end + (bracketed ? 2 : 1)), '/')) {
+        if (!component.empty() && component != ".") parsed.path.append("/").append(component);
+    }
+    if (parsed.path.empty()) parsed.path += '/';
+    return parsed;
 }
 
 Options parse_options(std::string_view source, const std::string& list, Invoker invoker) {
     Draft draft;
     draft.config.port = 0;
-    draft.flags = MS_NOSUID | MS_NODEV;
-    draft.spec.shared = invoker.root;
+    draft.spec.by_root = draft.spec.shared = invoker.root;
     draft.spec.copy_threads = invoker.cpus <= 2 ? 0 : std::min(4U, invoker.cpus / 2);
-    read_source(draft, source);
+    const Source parsed = parse_source(source);
+    draft.spec.source = source;
+    draft.config.server = parsed.server;
+    draft.config.path = parsed.path;
     read_list(draft, list);
     settle_network(draft.config);
     settle_caching(draft);
-    settle_access(draft);
+    settle_access(draft, invoker);
     return std::move(static_cast<Options&>(draft));
 }
 

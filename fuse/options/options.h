@@ -11,11 +11,13 @@
 
 namespace fuse {
 
+constexpr uint16_t kTcpPort = 2049, kRdmaPort = 20049;
+
 // What SERVER:/PATH and -o ask for.
 struct Options {
     nfs::Config config;
-    MountSpec spec;           // all but the mount point
-    unsigned long flags = 0;  // MS_RDONLY and its kin
+    MountSpec spec;  // all but the mount point
+    bool names_protocol = false;
     bool remount = false;
     bool retry_in_background = false;
     std::optional<std::chrono::minutes> retry;
@@ -26,8 +28,17 @@ struct Options {
 struct Invoker {
     bool root = false;
     unsigned cpus = 1;
-    [[nodiscard]] static Invoker current();
+    bool mount_command = false;  // mount(8) runs the program as its helper
+    [[nodiscard]] static Invoker current(bool mount_command = false);
 };
+
+struct Source {
+    std::string server;
+    std::string path;  // absolute, with no empty component and no "."
+};
+
+// Throws a Failure unless it is of the form SERVER:/PATH or SERVER:PATH.
+[[nodiscard]] Source parse_source(std::string_view source);
 
 // Throws a Failure that names the option at fault.
 [[nodiscard]] Options parse_options(std::string_view source, const std::string& list,

@@ -15,9 +15,14 @@ namespace fuse {
 
 namespace {
 
-std::optional<uint64_t> decimal(std::string_view text) {
+// As the kernel reads an option's value, which is as C does.
+std::optional<uint64_t> whole_number(std::string_view text) {
+    if (text.starts_with('+')) text.remove_prefix(1);
+    const bool hexadecimal = text.starts_with("0x") || text.starts_with("0X");
+    if (hexadecimal) text.remove_prefix(2);
+    const int base = hexadecimal ? 16 : text.starts_with('0') ? 8 : 10;
     uint64_t number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
     if (error != std::errc() || end != text.end()) return std::nullopt;
     return number;
 }
@@ -61,7 +66,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 uint64_t parse_number(std::string_view text, uint64_t least, uint64_t most) {
-    const auto number = decimal(text);
+    const auto number = whole_number(text);
     if (number && *number >= least && *number <= most) return *number;
     throw Failure(Exit::usage, "expected a number from {} to {}", least, most);
 }
@@ -69,7 +74,7 @@ uint64_t parse_number(std::string_view text, uint64_t least, uint64_t most) {
 uint64_t parse_size(std::string_view text, uint64_t least, uint64_t most) {
     const size_t unit = text.empty() ? std::string_view::npos : std::string_view("kKmMgG").find(text.back());
     const size_t shift = unit == std::string_view::npos ? 0 : (unit / 2 + 1) * 10;
-    const auto number = decimal(text.substr(0, text.size() - (shift > 0 ? 1 : 0)));
+    const auto number = whole_number(text.substr(0, text.size() - (shift > 0 ? 1 : 0)));
     if (number && *number <= most >> shift && *number << shift >= least) return *number << shift;
     throw Failure(Exit::usage, "expected a size from {}M to {}G, in bytes or with K, M or G", least >> 20,
                   most >> 30);

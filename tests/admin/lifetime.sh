@@ -51,14 +51,15 @@ test_the_control_socket_serves_only_root_and_the_owner() {
 # The cases from here on leave state on the server or restart it, so their names sort last.
 
 test_y_mounting_again_replaces_a_dead_mount() {
-    mount -t rdma-fuse -o nconnect=1 server:/data /data
+    fstab 'server:/data /data rdma-fuse nconnect=1,_netdev'
+    mount -a
     echo kept >/data/closed
     local daemon
     daemon=$(daemon_of /data)
     kill -KILL "$daemon"
     eventually ended "$daemon"
     expect 32 'if it has died, mount again' rdma-fuse status /data
-    expect 0 '^$' mount -t rdma-fuse -o nconnect=1 server:/data /data
+    expect 0 '^$' mount -a
     expect 0 kept cat /data/closed
     umount /data
     unmounted
@@ -77,6 +78,8 @@ test_z_while_the_server_is_gone() {
     reader=$!
     eventually eval 'rdma-fuse status /data | grep -q unreachable'
     expect 0 unreachable timeout 20 rdma-fuse status /run/link/.
+    fstab 'server:/data /data rdma-fuse _netdev'
+    expect 0 '^$' timeout 20 mount -a
     expect 0 '^$' timeout 20 umount -l /mnt/lazy
     expect 0 '^$' timeout 20 umount -f /data
     unmounted

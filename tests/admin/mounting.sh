@@ -5,10 +5,12 @@ test_a_line_in_fstab() {
     fstab 'server:/data  /data  rdma-fuse  vers=4.2,proto=rdma,nconnect=8,hard,_netdev,nofail  0 0'
     expect 0 '^$' mount -a
     expect 0 '^$' mount -a
-    expect 0 '^server:/data fuse.rdma-fuse rw,nosuid,nodev,[^ ]*default_permissions,allow_other[a-z_=0-9,]*$' \
-        findmnt -rn -o SOURCE,FSTYPE,OPTIONS /data
+    expect 0 '^server:/data fuse.rdma-fuse rw,relatime,[^ ]*default_permissions,allow_other[a-z_=0-9,]*$' \
+        findmnt -rnv -o SOURCE,FSTYPE,OPTIONS /data
     expect 0 $'\nserver:/data ' df /data
-    expect 32 'already mounted' mount /data
+    expect 0 'mounted already' mount -v /data
+    expect 32 'already mounted' rdma-fuse server:/data /data
+    expect 32 'server:/data is already mounted' mount -t rdma-fuse server:/ /data
 
     head -c 3000000 /dev/urandom >/run/sample
     cp /run/sample /data/copy
@@ -46,7 +48,6 @@ test_helper_flags() {
     refused 1 'sec=krb5' mount -s -t rdma-fuse -o sec=krb5 server:/data /data
     expect 0 "ignoring unknown option 'zebra'.*mounted server:/data on /data" \
         mount -snv -t fuse.rdma-fuse -o zebra server:/data /data
-    expect 0 nosuid,nodev findmnt /data
 
     # While a bind mount keeps the file system, there is no goodbye to wait for.
     mount --bind /data /mnt
@@ -69,20 +70,81 @@ test_umount_runs_the_helper_for_any_mount() {
 }
 
 test_remount() {
-    fstab 'server:/data /data rdma-fuse nconnect=2,noexec,_netdev'
+    fstab 'server:/data /data rdma-fuse nconnect=2,noexec,nodev,_netdev'
     mount /data
     local daemon
     daemon=$(daemon_of /data)
     mount -o remount,ro /data
     expect 1 'Read-only' touch /data/remounted
-    expect 0 "pid $daemon,.* ro,nosuid,nodev,noexec" rdma-fuse status /data
+    expect 0 "pid $daemon,.* ro,nodev,noexec" rdma-fuse status /data
     expect 1 'remount cannot change to soft' mount -o remount,soft /data
     fstab
-    mount -o remount,rw /data
-    expect 0 ' rw,nosuid,nodev,noexec' findmnt /data
+    mount -o remount,rw,nosymfollow /data
+    expect 0 ' rw,nodev,noexec,relatime,nosymfollow' findmnt /data
     touch /data/remounted
     [[ -e $EXPORT/data/remounted ]]
     umount /data
+}
+
+test_set_user_id_programs_work_as_the_line_says() {
+    install -m 4755 /usr/bin/id "$EXPORT/data/id"
+    mount -t rdma-fuse -o defaults server:/data /data
+    expect 0 '^0$' as_user /data/id -u
+    mount -o remount,nosuid /data
+    expect 0 '^65534$' as_user /data/id -u
+    umount server:/data
+}
+
+# The kernel's client shows each of these as server:/data, so mount(8) does not know the line.
+test_mount_a_leaves_a_kernel_mount_of_the_line_alone() {
+    ln -sfn /data "$EXPORT/link"
+    local source
+    for source in server:data server:/link; do
+        fstab "$source /data nfs4 proto=rdma,port=20049"
+        mount -a
+        sed -i s/nfs4/rdma-fuse/ /etc/fstab
+        expect 0 '^$' mount -a
+        unmounted
+        umount /data
+        mount -a
+        [[ $(stat -c %i /data) == $(stat -c %i "$EXPORT/data") ]]
+        umount /data
+    done
+}
+
+test_mount_a_with_bind_mounts_and_a_covered_mount() {
+    mkdir -p "$EXPORT/data/part"
+    fstab 'server:/data /data rdma-fuse _netdev' '/data/part /mnt none bind' 'cover /data tmpfs defaults'
+    mount -a
+    local table
+    table=$(</proc/self/mountinfo)
+    expect 0 '^$' mount -a
+    diff <(grep rdma-fuse <<<"$table") <(grep rdma-fuse /proc/self/mountinfo)
+    umount /data /mnt /data
+    server_has_no_clients
+}
+
+test_an_export_that_becomes_writable() {
+    mkdir -p "$EXPORT/thawing" /mnt/bound /mnt/kept /mnt/eager
+    mount -t tmpfs thawing "$EXPORT/thawing"
+    exportfs -o ro,fsid=7 "*:$EXPORT/thawing"
+    mount -t rdma-fuse server:/thawing /data
+    mount -t rdma-fuse -o actimeo=1 server:/thawing /mnt/eager
+    mount --bind /mnt/eager /mnt/bound
+    mount -t rdma-fuse -o actimeo=1 server:/thawing /mnt/kept
+    mount -o remount,ro /mnt/kept
+    expect 1 '^$' as_user test -w /data
+    expect 0 ' ro,relatime' rdma-fuse status /data
+
+    exportfs -o rw,fsid=7 "*:$EXPORT/thawing"
+    mount -o remount,rw /data
+    touch /data/remounted
+    eventually touch /mnt/bound/unasked
+    expect 0 $'^remounted\nunasked$' ls "$EXPORT/thawing"
+    eventually grep -q ' /mnt/kept .* rw,user_id' /proc/self/mountinfo
+    expect 1 'Read-only' touch /mnt/kept/refused
+    umount /data /mnt/bound /mnt/eager /mnt/kept
+    exportfs -u "*:$EXPORT/thawing"
 }
 
 test_user_mounts() {

@@ -3,8 +3,8 @@
 
 # Runs before the lab has an RDMA device.
 without_a_device() {
-    refused 32 'no RDMA device' rdma-fuse "$SERVER:/" /mnt
-    expect 32 'ok +FUSE.*FAIL +device +no RDMA device' rdma-fuse doctor "$SERVER:/"
+    refused 32 'add proto=tcp.*no RDMA device' rdma-fuse "$SERVER:/" /mnt
+    expect 32 'ok +FUSE.*FAIL +device .*add proto=tcp.*no RDMA device' rdma-fuse doctor "$SERVER:/"
 }
 
 test_bad_command_lines() {
@@ -32,6 +32,7 @@ test_each_obstacle_is_named() {
     both route 'route' 198.51.100.1:/
     both listener 'listen' server:/ -o port=20050
     both listener 'listen' server:/ -o proto=tcp,port=20050
+    both listener 'port for TCP; add proto=tcp, or leave out port= for RDMA$' server:/ -o port=2049
     both export '/missing' server:/missing
 
     mkdir -p "$EXPORT/locked/inside"

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
+#include <sys/mount.h>
 
 #include <fstream>
 #include <set>
 
+#include "fuse/options/advice.h"
 #include "fuse/options/failure.h"
 #include "fuse/options/option_table.h"
 #include "fuse/options/values.h"
@@ -42,7 +44,7 @@ TEST(Options, DefaultsAreRdmaHardAndUnprivileged) {
     EXPECT_EQ(options.config.recovery, nfs::Recovery::hard);
     EXPECT_EQ(options.config.buffer_bytes, 256U << 20);
     EXPECT_FALSE(options.config.minor_version);
-    EXPECT_THAT(options.spec.kernel_options, ElementsAre("rw", "nosuid", "nodev"));
+    EXPECT_EQ(options.spec.flags, MS_NOSUID | MS_NODEV);
 }
 
 TEST(Options, ReachTheConfiguration) {
@@ -79,6 +81,8 @@ TEST(Options, SettleIntoWhatIsInForce) {
         {"noac,actimeo=9,async", "acregmin=0,acregmax=0,acdirmin=0,acdirmax=0,sync"},
         {"noac,ac", "acregmin=3,async"},
         {"actimeo=9,acregmax=20", "acregmin=9,acregmax=20,acdirmin=9,acdirmax=9"},
+        {"rsize=0x10000,timeo=0100,retrans=+3", "rsize=65536,timeo=64,retrans=3"},
+        {"retrans=2147483647,actimeo=4294967295,retry=99999999", "retrans=1000,acregmax=2147483647"},
         {"acdirmax=5", "acdirmin=5"},
         {"write=wait", "sync"},
         {"rdirplus=none,nolock", "nordirplus,local_lock=none"},
@@ -130,7 +134,6 @@ TEST(Options, AreRefusedByNameWithTheReason) {
         {"sloppy,sec=krb5i", "only sec=sys"},
         {"sec=sys,sec=none", "only sec=sys"},
         {"xprtsec=tls", "option xprtsec=tls: TLS"},
-        {"nosymfollow", "option nosymfollow"},
         {"dev,permissions=server", "needs permissions=kernel"},
         {"nconnect=0", "from 1 to 64"},
         {"port=65536", "from 0 to 65535"},
@@ -171,8 +174,33 @@ TEST(Options, PermissionsFollowWhoMounts) {
 }
 
 TEST(Options, GenericFlagsGoToTheKernel) {
-    EXPECT_THAT(parse("ro,suid,dev,noexec,noatime,context=\"a:b:c0,c1\",defaults").spec.kernel_options,
-                ElementsAre("ro", "suid", "dev", "noexec", "noatime", "context=\"a:b:c0,c1\""));
+    const MountSpec spec =
+        parse("ro,suid,dev,noexec,noatime,nosymfollow,context=\"a:b:c0,c1\",defaults").spec;
+    EXPECT_EQ(spec.flags, MS_RDONLY | MS_NOEXEC | MS_NOATIME | MS_NOSYMFOLLOW);
+    EXPECT_THAT(spec.labels, ElementsAre("context=\"a:b:c0,c1\""));
+    EXPECT_THROW(parse("nosymfollow", kUser), Failure);
+}
+
+TEST(Options, TheMountCommandKeepsItsOwnDefaults) {
+    const auto flags = [](const char* list, bool root) {
+        return parse(list, {.root = root, .mount_command = true}).spec.flags;
+    };
+    EXPECT_EQ(flags("rw", true), 0U);
+    EXPECT_EQ(flags("rw,nosuid", true), MS_NOSUID);
+    EXPECT_EQ(flags("rw,permissions=server", true), MS_NOSUID | MS_NODEV);
+    EXPECT_EQ(flags("rw", false), MS_NOSUID | MS_NODEV);
+}
+
+TEST(Options, MeantForTcpAreToldToSaySo) {
+    const auto advice = [](const char* list, int code) { return advise(parse(list), {code, "mend RDMA"}); };
+    for (const int code : {ECONNREFUSED, ETIMEDOUT, EHOSTUNREACH}) {
+        EXPECT_THAT(advice("port=2049", code), AllOf(HasSubstr("add proto=tcp,"), Not(HasSubstr("mend"))));
+        EXPECT_THAT(advice("proto=rdma6,port=2049", code), HasSubstr("change to proto=tcp6"));
+        EXPECT_EQ(advice("proto=tcp", code), "mend RDMA");
+    }
+    EXPECT_THAT(advice("", ENODEV), AllOf(HasSubstr("add proto=tcp "), HasSubstr("mend RDMA")));
+    EXPECT_EQ(advice("rdma", ECONNREFUSED), "mend RDMA");
+    EXPECT_EQ(advice("port=2049", ENOENT), "mend RDMA");
 }
 
 TEST(Options, CopyThreadsFollowTheCpus) {
@@ -196,6 +224,8 @@ TEST(Options, AddressesComeSinglyAndInBoundedRanges) {
 TEST(Source, NamesAServerAndAPath) {
     const std::array<const char*, 3> cases[] = {
         {"a.example:/", "a.example", "/"},
+        {"a:", "a", "/"},
+        {"a:x:y/../z", "a", "/x:y/../z"},
         {"a://my data/./b:c//", "a", "/my data/b:c"},
         {"[fe80::1%eth0]:/x/", "fe80::1%eth0", "/x"},
     };
@@ -206,10 +236,10 @@ TEST(Source, NamesAServerAndAPath) {
         EXPECT_EQ(options.config.path, path);
         EXPECT_EQ(options.config.family, source[0] == '[' ? AF_INET6 : AF_INET);
     }
-    for (const char* source : {"", "a", "a:", ":/x", "a:x", "/a:/x", "[", "[::1", "[::1]/x", "[]:/x"})
+    for (const char* source : {"", "a", ":/x", "/a:/x", "[", "[::1", "[::1]/x", "[]:/x"})
         EXPECT_THAT(refusal("", source), HasSubstr("SERVER:/PATH")) << source;
     EXPECT_THAT(refusal("", "fd00::1:/x"), HasSubstr("brackets"));
-    EXPECT_THAT(refusal("", "a:/x/../y"), HasSubstr("'..'"));
+    EXPECT_THAT(refusal("", "fd00::1:x"), HasSubstr("brackets"));
     EXPECT_THAT(refusal("proto=rdma6", "192.0.2.1:/"), HasSubstr("not an IPv6 address"));
 }
 
