@@ -19,8 +19,8 @@ base::Task<> Volume::Parts::finish_closing(OpenFile& file) {
     co_await remover.unhide(file.node);
 }
 
-void Volume::Parts::lock_available(const FileHandle& file) {
-    if (const NodeRef node = nodes.find(file)) locker.wake(*node);
+void Volume::Parts::lock_available(const FileHandle& file, uint64_t owner) {
+    if (const NodeRef node = nodes.find(file)) locker.notify(*node, owner);
 }
 
 // Reads must come here to fail, so what the front ends have cached goes.

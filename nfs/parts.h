@@ -54,7 +54,7 @@ private:
     base::Task<> finish_closing(OpenFile& file);
 
     void node_gone(const Node& node) override { client.give_back(node.delegation()); }
-    void lock_available(const FileHandle& file) override;
+    void lock_available(const FileHandle& file, uint64_t owner) override;
     void lock_lost(const FileHandle& file) override;
     void delegation_recalled(const FileHandle& file) override;
     bool delegation_reclaimed(const std::shared_ptr<Delegation>& delegation, uint64_t change) override;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -141,6 +142,7 @@ struct LockRequest {
     LockOwner owner;
     LockRange range;
     bool wait = false;
+    std::chrono::milliseconds patience{};  // without `wait`: for how long a conflict is asked about again
 };
 
 struct LockConflict {

@@ -49,6 +49,7 @@ Intent intent_of(std::string_view system_call) {
 
     switch (value_of(words[0])) {
         case SYS_openat: return intent_of_open(value_of(words[3]));
+        case SYS_fcntl: return {.may_lock_description = value_of(words[2]) >= F_OFD_GETLK};
         case SYS_execve: return {false, true, mode_of(kOpenedForExec)};
         case SYS_mkdirat:
         case SYS_mknodat:

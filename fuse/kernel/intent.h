@@ -14,6 +14,7 @@ struct Intent {
     bool may_create = true;
     bool may_open = true;
     std::optional<nfs::OpenMode> mode;  // of its open, where that is known
+    bool may_lock_description = true;   // with a flock or an OFD lock
 
     bool operator==(const Intent&) const = default;
 };

@@ -16,9 +16,20 @@ nfs::LockRange range_of(const struct flock& lock) {
     return range;
 }
 
+// A flock or an OFD lock ends at RELEASE, which comes after close(2) has returned. So the machine that holds
+// one may have told this one to go ahead while its LOCKU is still on the way. FLUSH is no place to end it:
+// that comes for every copy of the descriptor. Programs that use POSIX locks, which do end there, get their
+// answer at once.
+std::chrono::milliseconds patience_of(Request& request) {
+    const bool patient = request.server.callers.intent(request.thread).may_lock_description;
+    return std::chrono::milliseconds(patient ? 50 : 0);
+}
+
 base::Task<> test_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, struct flock* wanted) {
-    const nfs::LockRequest query{{info->lock_owner, false}, range_of(*wanted)};
+    nfs::LockRequest query{{info->lock_owner, false}, range_of(*wanted)};
     Request request(raw, id, info);
+    request.identify();
+    query.patience = patience_of(request);
     const base::Result<nfs::LockConflict> conflict =
         co_await request.volume.test_lock(*request.open->file, request.caller, query);
     if (!conflict) co_return request.fail(conflict.error());
@@ -37,6 +48,7 @@ base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::
     Request request(raw, id, info);
     const nfs::Caller& caller = request.identify();
     nfs::OpenFile& file = *request.open->file;
+    if (!wanted.wait && wanted.range.type != nfs::LockType::none) wanted.patience = patience_of(request);
     std::stop_source interrupts;
     const std::stop_token interrupt = interrupts.get_token();
     request.on_interrupt = [&interrupts] { interrupts.request_stop(); };

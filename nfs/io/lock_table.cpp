@@ -16,7 +16,8 @@ std::shared_ptr<Lock> LockTable::find(const Node& node, LockOwner owner) const {
 
 std::shared_ptr<Lock> LockTable::obtain(const FileAccess& file, LockOwner owner, uint32_t party) {
     Held& held = held_[file.node.get()][owner];
-    if (!held.lock) held = {std::make_shared<Lock>(file.open), &file, party};
+    if (!held.lock) held.lock = std::make_shared<Lock>(file.open);
+    if (held.lock->ranges.empty()) held = {held.lock, &file, party};
     return held.lock;
 }
 

@@ -6,6 +6,28 @@ namespace nfs {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+// Asks until `conflicts` is false of the answer, or `patience` has passed since the first one.
+template <class T, class Ask, class Conflicts>
+Outcome<T> patiently(Monitor& monitor, const Caller& caller, base::Duration patience, const Ask& ask,
+                     const Conflicts& conflicts) {
+    base::Result<T> answer = co_await ask();
+    const base::Time deadline = base::now() + patience;
+    for (base::Backoff backoff(2ms, 20ms); conflicts(answer) && base::now() < deadline;) {
+        const base::Duration pause = std::min<base::Duration>(backoff.next(), deadline - base::now());
+        co_await monitor.sleep(pause, caller, Reason::lock);
+        answer = co_await ask();
+    }
+    co_return answer;
+}
+
+bool is_denied(const base::Result<>& outcome) {
+    return failed_with(outcome, Status::denied);
+}
+
+}  // namespace
+
 // A program that has closed a file takes its locks to be gone, while they may still be on their way.
 base::Task<> Locker::await_releases(const Node& node, const Caller& caller) {
     Turns::Turn turn(releases_, Turns::Kind::shared, &node);
@@ -13,6 +35,15 @@ base::Task<> Locker::await_releases(const Node& node, const Caller& caller) {
 }
 
 Outcome<LockConflict> Locker::test(const FileAccess& file, const Caller& caller, const LockRequest& request) {
+    const auto ask = [&] { return try_test(file, caller, request); };
+    const auto conflicts = [](const base::Result<LockConflict>& found) {
+        return found && found->range.type != LockType::none;
+    };
+    co_return co_await patiently<LockConflict>(use_.monitor, caller, request.patience, ask, conflicts);
+}
+
+Outcome<LockConflict> Locker::try_test(const FileAccess& file, const Caller& caller,
+                                       const LockRequest& request) {
     Node& node = *file.node;
     co_await await_releases(node, caller);
     const std::shared_ptr<Lock> own = use_.locks.find(node, request.owner);
@@ -49,29 +80,39 @@ Outcome<> Locker::await_lock(const FileAccess& file, const Caller& caller, const
     // flock(2) gives up the old lock first, or two readers that both upgrade would wait for ever.
     if (request.owner.whole_file && request.range.type == LockType::write &&
         use_.locks.find(*file.node, request.owner)) {
-        const base::Result<> upgraded = co_await try_lock(file, caller, request);
+        LockRequest at_once = request;
+        at_once.wait = false;
+        const base::Result<> upgraded = co_await try_lock(file, caller, at_once);
         if (upgraded) co_return upgraded;
         co_await unlock(*file.node, caller, request.owner, request.range);
     }
-    const auto listed = waiters_.emplace(file.node.get(), Waiter{});
+    // The server queues a waiter under its lock-owner, so that must stay the same from one LOCK to the next.
+    const auto listed =
+        waiters_.emplace(file.node.get(), Waiter{use_.locks.obtain(file, request.owner, caller.party)});
     Waiter& waiter = listed->second;
-    base::Result<> outcome;
-    {
-        const std::stop_callback on_interrupt(interrupt, [&waiter] { waiter.wake.notify_all(); });
-        // CB_NOTIFY_LOCK is only a hint, so a waiter also polls.
-        for (base::Backoff backoff(20ms, 1s);;) {
-            waiter.woken = false;
-            outcome = co_await try_lock(file, caller, request);
-            if (!failed_with(outcome, Status::denied)) break;
-            const base::Time next_poll = base::now() + backoff.next();
-            if (!interrupt.stop_requested() && !waiter.woken)
-                co_await use_.monitor.wait(waiter.wake, caller, Reason::lock, next_poll);
-            if (!interrupt.stop_requested()) continue;
-            outcome = base::fail(EINTR);
-            break;
-        }
-    }
+    ++waiter.lock->users;
+    const base::Result<> outcome = co_await poll(waiter, file, caller, request, interrupt);
+    --waiter.lock->users;
     waiters_.erase(listed);
+    use_.locks.tidy(*file.node, request.owner);
+    co_return outcome;
+}
+
+// CB_NOTIFY_LOCK is only a hint, so a waiter also asks from time to time.
+Outcome<> Locker::poll(Waiter& waiter, const FileAccess& file, const Caller& caller, LockRequest request,
+                       const std::stop_token& interrupt) {
+    const std::stop_callback on_interrupt(interrupt, [&waiter] { waiter.wake(); });
+    for (base::Backoff backoff(20ms, 1s); !interrupt.stop_requested();) {
+        waiter.woken = false;
+        const base::Result<> outcome = co_await try_lock(file, caller, request);
+        if (!is_denied(outcome)) co_return outcome;
+        const base::Time next_poll = base::now() + backoff.next();
+        if (!waiter.woken) co_await use_.monitor.wait(waiter.changed, caller, Reason::lock, next_poll);
+    }
+    // A LOCK that does not wait takes this one out of the server's queue (RFC 8881, section 9.6).
+    request.wait = false;
+    const base::Result<> outcome = co_await try_lock(file, caller, request);
+    if (is_denied(outcome)) co_return base::fail(EINTR);
     co_return outcome;
 }
 
@@ -83,10 +124,11 @@ Outcome<> Locker::lock(const FileAccess& file, const Caller& caller, const LockR
     if (request.wait) {
         outcome = co_await await_lock(file, caller, request, interrupt);
     } else {
-        outcome = co_await try_lock(file, caller, request);
+        const auto ask = [&] { return try_lock(file, caller, request); };
+        outcome = co_await patiently<void>(use_.monitor, caller, request.patience, ask, is_denied);
     }
     if (!outcome) co_return outcome;
-    if (request.range.type == LockType::read) wake(node);  // it may have replaced a write lock
+    if (request.range.type == LockType::read) hand_over(node);  // it may have replaced a write lock
     if (!use_.nodes.delegated(node, base::now())) {
         use_.nodes.invalidate(node);
         // The lock is held whatever comes of this, and without it the attributes stay expired.
@@ -104,7 +146,7 @@ Outcome<> Locker::unlock(const Node& node, const Caller& caller, LockOwner owner
     const base::Result<> outcome = co_await use_.client.unlock(lock, caller, range);
     --lock->users;
     use_.locks.tidy(node, owner);
-    wake(node);
+    hand_over(node);
     co_return outcome;
 }
 
@@ -132,10 +174,21 @@ base::Task<> Locker::keep_unlocking(std::shared_ptr<Lock> lock, Caller caller) {
     }
 }
 
-void Locker::wake(const Node& node) {
-    for (auto [next, end] = waiters_.equal_range(&node); next != end; ++next) {
-        next->second.woken = true;
-        next->second.wake.notify_all();
+// Where the server calls its waiters in turn, ours wait for that. Waking them here would let them pass the
+// lock round among themselves before another client hears that it is free.
+void Locker::hand_over(const Node& node) {
+    if (server_notifies_) return;
+    for (auto [next, end] = waiters_.equal_range(&node); next != end; ++next) next->second.wake();
+}
+
+// The turn of an owner that no longer waits goes to all who do.
+void Locker::notify(const Node& node, uint64_t owner) {
+    server_notifies_ = true;
+    const auto [first, end] = waiters_.equal_range(&node);
+    const auto is_named = [owner](const auto& each) { return each.second.lock->owner == owner; };
+    const bool known = std::any_of(first, end, is_named);
+    for (auto next = first; next != end; ++next) {
+        if (!known || is_named(*next)) next->second.wake();
     }
 }
 

@@ -31,24 +31,35 @@ public:
     Outcome<> unlock(const Node& node, const Caller& caller, LockOwner owner, LockRange range);
     // Drops the locks that end with the open file. Requests that come meanwhile wait for that.
     base::Task<> release(const FileAccess& file);
-    // A lock on the file may have become free.
-    void wake(const Node& node);
+    // The server says that the lock which a lock-owner waits for may have become free.
+    void notify(const Node& node, uint64_t owner);
 
 private:
     struct Waiter {
+        void wake() {
+            woken = true;
+            changed.notify_all();
+        }
+
+        std::shared_ptr<Lock> lock;
         bool woken = false;
-        base::Condition wake;
+        base::Condition changed;
     };
 
+    Outcome<LockConflict> try_test(const FileAccess& file, const Caller& caller, const LockRequest& request);
     Outcome<> try_lock(const FileAccess& file, const Caller& caller, const LockRequest& request);
     Outcome<> await_lock(const FileAccess& file, const Caller& caller, const LockRequest& request,
                          const std::stop_token& interrupt);
+    Outcome<> poll(Waiter& waiter, const FileAccess& file, const Caller& caller, LockRequest request,
+                   const std::stop_token& interrupt);
+    void hand_over(const Node& node);
     base::Task<> await_releases(const Node& node, const Caller& caller);
     base::Task<> keep_unlocking(std::shared_ptr<Lock> lock, Caller caller);
 
     Uses use_;
     Turns releases_;
     std::multimap<const Node*, Waiter> waiters_;
+    bool server_notifies_ = false;  // it has sent a CB_NOTIFY_LOCK
 };
 
 }  // namespace nfs

@@ -71,8 +71,8 @@ Status execute(CallbackOp op, xprt::Decoder& in, xprt::Encoder& out, CallbackTar
         case CallbackOp::notify_lock: {
             const FileHandle file(in.opaque(kMaxFileHandle));
             in.fixed(8);
-            in.opaque(kMaxOpaque);  // the owner; every waiter on the file tries again
-            if (in.ok()) target.notify_lock(file);
+            xprt::Decoder owner(in.fixed(in.get<uint32_t>()));
+            if (in.ok()) target.notify_lock(file, owner.get<uint64_t>());
             break;
         }
         case CallbackOp::recall_slot: in.fixed(4); break;  // the next SEQUENCE reply has the same target

@@ -23,7 +23,7 @@ public:
     [[nodiscard]] virtual Status check_session(const SessionId& session) = 0;
     virtual void recall(const Stateid& delegation, const FileHandle& file) = 0;
     virtual void recall_any(uint32_t keep) = 0;
-    virtual void notify_lock(const FileHandle& file) = 0;
+    virtual void notify_lock(const FileHandle& file, uint64_t owner) = 0;
     [[nodiscard]] virtual std::optional<Version> delegated_version(const FileHandle& file) = 0;
 };
 

@@ -9,7 +9,7 @@ namespace nfs {
 class ClientObserver {
 public:
     virtual ~ClientObserver() = default;
-    virtual void lock_available(const FileHandle& file) = 0;
+    virtual void lock_available(const FileHandle& file, uint64_t owner) = 0;
     virtual void lock_lost(const FileHandle& file) = 0;
     virtual void delegation_recalled(const FileHandle& file) = 0;
     // False unless the file is known, and is as it was at that change attribute.
@@ -94,7 +94,9 @@ private:
     Status check_session(const SessionId& id) override { return session_.check_session(id); }
     void recall(const Stateid& id, const FileHandle& file) override;
     void recall_any(uint32_t keep) override;
-    void notify_lock(const FileHandle& file) override { observer_.lock_available(file); }
+    void notify_lock(const FileHandle& file, uint64_t owner) override {
+        observer_.lock_available(file, owner);
+    }
     std::optional<Version> delegated_version(const FileHandle& file) override {
         return observer_.version_of(file);
     }

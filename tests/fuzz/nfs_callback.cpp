@@ -11,9 +11,11 @@ class Target final : public CallbackTarget {
     Status check_session(const SessionId& session) override {
         return session[0] == 0xff ? Status::badsession : Status::ok;
     }
-    void recall(const Stateid& /*delegation*/, const FileHandle& file) override { notify_lock(file); }
+    void recall(const Stateid& /*delegation*/, const FileHandle& file) override { notify_lock(file, 0); }
     void recall_any(uint32_t /*keep*/) override {}
-    void notify_lock(const FileHandle& file) override { fuzz::require(file.size() <= kMaxFileHandle); }
+    void notify_lock(const FileHandle& file, uint64_t /*owner*/) override {
+        fuzz::require(file.size() <= kMaxFileHandle);
+    }
     std::optional<Version> delegated_version(const FileHandle& file) override {
         return file.empty() ? std::nullopt : std::optional(Version{1, 2});
     }

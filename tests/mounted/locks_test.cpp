@@ -122,6 +122,22 @@ TEST_P(Locks, EndAtClose) {
     EXPECT_TRUE(eventually([&] { return lock(theirs, F_WRLCK) == 0; }));
 }
 
+// A refusal may be due to a lock whose holder has closed the file, unless the program uses POSIX locks.
+TEST_P(Locks, ARefusalIsCheckedAgainWhereCloseDoesNotWaitForTheRelease) {
+    const Mount& fresh = mount();
+    const File mine(fresh / "f", O_RDWR);
+    const File theirs(other / "f", O_RDWR);
+    ASSERT_OK(lock(theirs, F_WRLCK));
+    const auto attempts = [&] {
+        return cost_of(fresh, [&] { EXPECT_ERRNO(lock(mine, F_WRLCK), EAGAIN); }).calls["LOCK"];
+    };
+    if (GetParam() == LockKind::posix) {
+        EXPECT_TRUE(eventually([&] { return attempts() == 1; }));
+    } else {
+        EXPECT_GT(attempts(), 1U);
+    }
+}
+
 TEST_P(Locks, EndAtDeath) {
     Process holder(checking([&] {
         const File file(ours / "f", O_RDWR);
@@ -163,6 +179,23 @@ TEST_P(Locks, KeepAppendsOnOpenDescriptorsApart) {
     }
     EXPECT_BYTES(read_file(disk / "f"), expected);
     EXPECT_BYTES(read_file(ours / "f"), expected);
+}
+
+using KnfsdLocks = Mounted;
+
+TEST_F(KnfsdLocks, AWaiterIsQueuedOnceAndOnlyWhileItWaits) {
+    write_file(disk / "f", "");
+    const Mount& fresh = mount();
+    const File holder(disk / "f", O_RDWR);
+    ASSERT_OK(set_range(holder, F_OFD_SETLK, F_WRLCK));
+    const std::string count =
+        "grep -c -e '->.*:" + std::to_string(holder.status().st_ino) + " ' /proc/locks || :";
+    Process waiter(checking([&] { flock(File(fresh / "f", O_RDWR).fd(), LOCK_EX); }));
+    ASSERT_TRUE(eventually([&] { return fresh.stats().calls["LOCK"] >= 5; }));
+    EXPECT_TRUE(eventually([&] { return shell(count) == "1\n"; }, std::chrono::seconds(5))) << shell(count);
+    waiter.signal(SIGKILL);
+    waiter.wait();
+    EXPECT_TRUE(eventually([&] { return shell(count) == "0\n"; }, std::chrono::seconds(5))) << shell(count);
 }
 
 using LockRanges = Mounted;

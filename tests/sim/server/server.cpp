@@ -57,7 +57,7 @@ void Server::restart() {
     clients.clear();
     sessions.clear();
     states.clear();
-    lock_waiters_.clear();
+    lock_waiters.clear();
     disk.crash(random);
 }
 
@@ -121,10 +121,10 @@ base::Task<> Server::keep_recalling(State delegation) {
 }
 
 void Server::notify_lock_waiters(Ino file) {
-    std::erase_if(lock_waiters_, [&](const std::pair<Ino, uint64_t>& waiter) {
-        if (waiter.first != file || !traits.notifies_lock_waiters) return false;
-        const std::string operation = encoded(kCbNotifyLock, handle_of(file), waiter.second, "owner");
-        callbacks_.spawn(call_back(waiter.second, operation));
+    std::erase_if(lock_waiters, [&](const auto& waiter) {
+        const auto& [awaited, client, owner] = waiter;
+        if (awaited != file || !traits.notifies_lock_waiters) return false;
+        callbacks_.spawn(call_back(client, encoded(kCbNotifyLock, handle_of(file), client, owner)));
         return true;
     });
 }

@@ -117,7 +117,6 @@ public:
     // NFS4ERR_DELAY until no client but this one has a delegation of the file.
     [[nodiscard]] Status break_delegations(Ino file, uint64_t client);
     void recall(State& delegation);
-    void await_lock(Ino file, uint64_t client) { lock_waiters_.emplace(file, client); }
     void notify_lock_waiters(Ino file);
 
     const Traits& traits;
@@ -128,6 +127,7 @@ public:
     std::map<uint64_t, Client> clients;
     std::map<nfs::SessionId, std::shared_ptr<Session>> sessions;
     std::map<uint64_t, State> states;
+    std::set<std::tuple<Ino, uint64_t, std::string>> lock_waiters;  // by file, client and lock-owner
 
 private:
     base::Task<bool> call_back(uint64_t client, std::string operation);
@@ -136,7 +136,6 @@ private:
     uint64_t last_id_ = 0;           // ids are not reused, even after a restart
     std::set<std::string> awaited_;  // owners that may still reclaim
     base::Time grace_ends_;
-    std::set<std::pair<Ino, uint64_t>> lock_waiters_;
     base::TaskGroup callbacks_;
     bool stopping_ = false;
 };

@@ -207,8 +207,9 @@ Status Execution::lock() {
     if (const Status status = check_grace(reclaim); status != Status::ok) return status;
     if ((open->access & (range.type == LockType::read ? nfs::share::kRead : nfs::share::kWrite)) == 0)
         return error::kOpenMode;
+    server_.lock_waiters.erase({current_->number, client_id(), owner});
     if (test_lock(range, owner) != Status::ok) {
-        if (type > 2) server_.await_lock(current_->number, client_id());
+        if (type > 2) server_.lock_waiters.emplace(current_->number, client_id(), owner);
         return Status::denied;
     }
     if (state == nullptr)

@@ -37,6 +37,8 @@ public:
         world_.check(world_.cells_in(file_.stable) == contents_, "a write under a lock was lost");
         const bool held = world_.server.find([](State& state) { return !state.ranges.empty(); }) != nullptr;
         world_.check(!held, "the server still holds a lock");
+        world_.check(world_.server.lock_waiters.empty(), "the server still has {} waiters for a lock",
+                     world_.server.lock_waiters.size());
     }
 
 private:
@@ -53,6 +55,7 @@ private:
             {process.who.uid, whole && random.one_in(2)},
             {exclusive ? LockType::write : LockType::read, first * cell, (first + count) * cell - 1},
             !random.one_in(4)};
+        if (random.one_in(2)) request.patience = 50ms;
         if (whole) request.range.last = nfs::kToEndOfFile;
         const bool granted = co_await acquire(process, file, request);
         if (!granted) co_return false;

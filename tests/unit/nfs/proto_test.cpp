@@ -143,7 +143,9 @@ struct RecordingTarget final : CallbackTarget {
         heard += "recall " + file + " " + std::to_string(delegation.seqid) + ";";
     }
     void recall_any(uint32_t keep) override { heard += "keep " + std::to_string(keep) + ";"; }
-    void notify_lock(const FileHandle& file) override { heard += "lock " + file + ";"; }
+    void notify_lock(const FileHandle& file, uint64_t owner) override {
+        heard += "lock " + file + " " + std::to_string(owner) + ";";
+    }
     std::optional<Version> delegated_version(const FileHandle& /*file*/) override { return Version{77, 88}; }
 
     std::string heard;
@@ -157,16 +159,16 @@ xprt::Encoder callback_of(uint8_t session, uint32_t operations) {
 
 TEST(Callback, EachOperationReachesTheClient) {
     xprt::Encoder call = callback_of(1, 4);
-    call(4U, Stateid{5}, false, "a");    // CB_RECALL
-    call(8U, 3U, 1U, 1U);                // CB_RECALL_ANY
-    call(13U, "b", uint64_t{0}, "who");  // CB_NOTIFY_LOCK
-    call(3U, "c");                       // CB_GETATTR
+    call(4U, Stateid{5}, false, "a");              // CB_RECALL
+    call(8U, 3U, 1U, 1U);                          // CB_RECALL_ANY
+    call(13U, "b", uint64_t{0}, 8U, uint64_t{7});  // CB_NOTIFY_LOCK
+    call(3U, "c");                                 // CB_GETATTR
     Bitmap{Attr::change, Attr::size}.encode(call);
     RecordingTarget target;
     xprt::Decoder arguments(call.bytes());
     xprt::Encoder results;
     ASSERT_TRUE(serve_callback(arguments, results, target));
-    EXPECT_EQ(target.heard, "recall a 5;keep 3;lock b;");
+    EXPECT_EQ(target.heard, "recall a 5;keep 3;lock b 7;");
     EXPECT_EQ(xprt::Decoder(results.bytes()).get<Status>(), Status::ok);
 
     xprt::Decoder attributes(results.bytes().last(32));
