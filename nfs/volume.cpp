@@ -317,6 +317,10 @@ Outcome<LockConflict> Volume::test_lock(OpenFile& file, const Caller& caller, co
     co_return co_await parts_->locker.test(file, tester, request);
 }
 
+bool Volume::is_locked(const Node& node) const {
+    return parts_->locks.has_any(node);
+}
+
 bool Volume::holds_lock(const Node& node, LockOwner owner) const {
     return parts_->locks.find(node, owner) != nullptr;
 }

@@ -147,6 +147,8 @@ public:
     Outcome<> set_lock(OpenFile& file, const Caller& caller, const LockRequest& request,
                        const std::stop_token& interrupt);
     Outcome<LockConflict> test_lock(OpenFile& file, const Caller& caller, const LockRequest& request);
+    // While a file is locked, I/O on it should name its party, so that it goes under that party's lock.
+    [[nodiscard]] bool is_locked(const Node& node) const;
     [[nodiscard]] bool holds_lock(const Node& node, LockOwner owner) const;
 
 private:

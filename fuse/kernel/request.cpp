@@ -15,6 +15,7 @@ Request::Request(fuse_req_t request, fuse_ino_t id, const fuse_file_info* info)
     server.watchdog.watch(*this);
     if (open == nullptr) return;
     ++open->users;
+    if (volume.is_locked(*node)) identify();
     server.caches.note_use(*node, open->pages);
 }
 

@@ -11,7 +11,8 @@ Blocks::Blocks(Uses uses) : use_(uses) {
 
 BlockPtr Blocks::fetch(const FileAccess& file, const Caller& caller, uint64_t offset, uint64_t length) {
     auto block = std::make_shared<Block>(cached_bytes_, offset, length);
-    use_.chores.spawn(send(block, file.node, file.open, use_.locks.covering(file), caller));
+    const IoState state{file.open, use_.locks.covering(file, caller, offset, length)};
+    use_.chores.spawn(send(block, file.node, state, caller));
     return block;
 }
 
@@ -19,10 +20,9 @@ void Blocks::fetch_ahead(const FileAccess& file, const Caller& caller, uint64_t 
     cache(*file.node, fetch(file, caller, offset, length));
 }
 
-base::Task<> Blocks::send(BlockPtr block, NodeRef node, std::shared_ptr<Open> open,
-                          std::shared_ptr<Lock> lock, Caller caller) {
+base::Task<> Blocks::send(BlockPtr block, NodeRef node, IoState state, Caller caller) {
     Compound compound("READ");
-    const auto asked = compound.putfh(node->handle()).require(lock).read(open, block->offset, block->length);
+    const auto asked = compound.putfh(node->handle()).read(state, block->offset, block->length);
     ++on_wire_;
     const Answer response = co_await use_.calls.call(*node, compound, caller);
     --on_wire_;

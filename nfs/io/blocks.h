@@ -67,8 +67,7 @@ public:
     void relieve();
 
 private:
-    base::Task<> send(BlockPtr block, NodeRef node, std::shared_ptr<Open> open, std::shared_ptr<Lock> lock,
-                      Caller caller);
+    base::Task<> send(BlockPtr block, NodeRef node, IoState state, Caller caller);
     void cache(const Node& node, const BlockPtr& block);
     bool sweep(base::Time now);
     void data_changed(const Node& node, uint64_t first, uint64_t end) override { drop(node, first, end); }

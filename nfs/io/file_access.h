@@ -29,9 +29,11 @@ struct FileAccess {
     };
 
     [[nodiscard]] bool writable() const { return writes.queue != nullptr; }
-    // For an operation on the file: the opener's rights, under the request's tag.
+    // For an operation on the file: the opener's rights, under the request's tag and, if it has one, its
+    // party.
     [[nodiscard]] Caller acting_for(const Caller& request) const {
-        return {opener.identity, request.tag, opener.party, request.through};
+        return {opener.identity, request.tag, request.party != 0 ? request.party : opener.party,
+                request.through};
     }
 
     NodeRef node;

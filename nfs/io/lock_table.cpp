@@ -47,12 +47,17 @@ uint32_t LockTable::holder(const Node& node, LockOwner other_than, const LockRan
     return 0;
 }
 
-std::shared_ptr<Lock> LockTable::covering(const FileAccess& file) const {
+std::shared_ptr<Lock> LockTable::covering(const FileAccess& file, const Caller& caller, uint64_t offset,
+                                          uint64_t length) const {
+    const LockRange bytes{LockType::none, offset, offset + std::max<uint64_t>(length, 1) - 1};
+    const auto rank = [&bytes](const Lock& lock) {
+        return std::pair(lock.health == State::Health::lost, lock.ranges.overlaps(bytes));
+    };
     std::shared_ptr<Lock> found;
     for (const auto& [owner, held] : owners_of(*file.node)) {
-        const bool covers = held.through == &file || (held.party != 0 && held.party == file.opener.party);
+        const bool covers = held.through == &file || (held.party != 0 && held.party == caller.party);
         if (!covers || held.lock->ranges.empty()) continue;
-        if (!found || held.lock->health == State::Health::lost) found = held.lock;
+        if (!found || rank(*held.lock) > rank(*found)) found = held.lock;
     }
     return found;
 }

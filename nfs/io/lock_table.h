@@ -19,9 +19,12 @@ public:
     [[nodiscard]] std::vector<LockOwner> taken_through(const FileAccess& file) const;
     // The party of another owner that holds part of a range; 0 if there is none.
     [[nodiscard]] uint32_t holder(const Node& node, LockOwner other_than, const LockRange& range) const;
-    // The lock that I/O through the file relies on: a lost one if there is one. Reads and writes name no
-    // owner, so a lock covers the file that it was taken through, and the others that its party has opened.
-    [[nodiscard]] std::shared_ptr<Lock> covering(const FileAccess& file) const;
+    [[nodiscard]] bool has_any(const Node& node) const { return held_.contains(&node); }
+    // The lock that I/O through the file relies on. Reads and writes name no owner, so a lock covers the file
+    // that it was taken through, and whatever its party does. Of several, a lost one comes first, and then
+    // one that holds some of the bytes.
+    [[nodiscard]] std::shared_ptr<Lock> covering(const FileAccess& file, const Caller& caller,
+                                                 uint64_t offset, uint64_t length) const;
 
 private:
     struct Held {

@@ -44,7 +44,7 @@ Outcome<Reader::Data> Reader::read(FileAccess& file, Caller caller, uint64_t off
     while (demand_bytes_ > 0 && demand_bytes_ + size > use_.pool.capacity() / 8)
         co_await use_.monitor.wait(demand_done_, caller, Reason::buffers);
     demand_done_.notify_one();
-    const std::shared_ptr<Lock> lock = use_.locks.covering(file);
+    const std::shared_ptr<Lock> lock = use_.locks.covering(file, caller, offset, size);
     if (lock && lock->health == State::Health::lost) co_return base::fail(EIO);
 
     // Both come from the same extents at the same moment, so every pending piece lies before `pending_end`.

@@ -89,11 +89,11 @@ Outcome<> Writer::write_out(WriteQueue& queue, Extent& extent) {
         OwnChange change(use_.nodes, node, extent.writer,
                          OwnChange::Writing{.greatest_size = extent.end(), .is_write = true});
         Compound compound("WRITE");
-        compound.putfh(node.handle()).require(extent.lock);
+        compound.putfh(node.handle());
         if (at_risk) compound.only_in_epoch(*at_risk);
         const auto before = checks ? compound.getattr({Attr::change}) : Asked<Attributes>();
         const auto asked =
-            compound.write(extent.open, extent.offset + done, wanted, data.slice(done, data.size() - done));
+            compound.write(extent.state, extent.offset + done, wanted, data.slice(done, data.size() - done));
         const auto after = compound.getattr(kVolatileAttrs);
         if (checks) queue.checking = true;
         const Answer response = co_await use_.calls.call(node, compound, extent.writer);

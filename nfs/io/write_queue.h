@@ -25,8 +25,7 @@ struct Extent {
     Verifier verifier{};
     uint64_t epoch = 0;  // in which it was written
     base::Time created;
-    std::shared_ptr<Open> open;
-    std::shared_ptr<Lock> lock;
+    IoState state;
     Caller writer;
 
     [[nodiscard]] uint64_t end() const { return offset + size; }

@@ -44,7 +44,7 @@ Outcome<uint64_t> Writer::write(FileAccess& file, Caller caller, uint64_t offset
         const base::Result<> known = co_await use_.calls.refresh(node, caller);
         if (!known) co_return base::fail(known);
     }
-    const std::shared_ptr<Lock> lock = use_.locks.covering(file);
+    const std::shared_ptr<Lock> lock = use_.locks.covering(file, caller, offset, data.size());
     if (lock && lock->health == State::Health::lost) co_return base::fail(EIO);
     if (std::exchange(file.writes.seen_by_write, queue.failures) != queue.failures)
         co_return tl::unexpected(queue.failure);
@@ -63,7 +63,7 @@ Outcome<uint64_t> Writer::write(FileAccess& file, Caller caller, uint64_t offset
         const xprt::Buffer piece = data.slice(done, std::min<size_t>(data.size() - done, use_.mounted.wsize));
         if (mode.stable) {
             awaited.push_back(add(file, caller, offset + done, piece, mode));
-        } else if (!merge(file, offset + done, piece, mode)) {
+        } else if (!merge(file, caller, offset + done, piece, mode)) {
             add(file, caller, offset + done, piece, mode);
         }
         done += piece.size();
@@ -86,12 +86,14 @@ Outcome<uint64_t> Writer::write(FileAccess& file, Caller caller, uint64_t offset
 }
 
 // Adds a write to the extent that is filling, if it touches that and fits.
-bool Writer::merge(FileAccess& file, uint64_t offset, const xprt::Buffer& data, WriteMode mode) {
+bool Writer::merge(FileAccess& file, const Caller& caller, uint64_t offset, const xprt::Buffer& data,
+                   WriteMode mode) {
     WriteQueue& queue = *file.writes.queue;
     if (queue.extents.empty() || data.size() >= kKeepWithoutCopy) return false;
     Extent& last = *queue.extents.back();
     if (last.stage != Extent::Stage::filling || last.writer.identity != file.opener.identity ||
-        last.lock != use_.locks.covering(file) || offset < last.offset || offset > last.end()) {
+        last.state.lock != use_.locks.covering(file, caller, offset, data.size()) || offset < last.offset ||
+        offset > last.end()) {
         return false;
     }
     const uint32_t wsize = use_.mounted.wsize;
@@ -141,8 +143,7 @@ ExtentPtr Writer::add(FileAccess& file, const Caller& caller, uint64_t offset, c
     extent->awaited = mode.stable;
     if (mode.stable) extent->stability = Stability::file_sync;
     extent->created = base::now();
-    extent->open = file.open;
-    extent->lock = use_.locks.covering(file);
+    extent->state = {file.open, use_.locks.covering(file, caller, offset, data.size())};
     extent->writer = caller;
     queue.extents.push_back(extent);
     ++queue.unwritten;

@@ -62,7 +62,8 @@ private:
     using ExtentPtr = std::shared_ptr<Extent>;
 
     [[nodiscard]] WriteQueue* queue_of(const Node& node) const;
-    [[nodiscard]] bool merge(FileAccess& file, uint64_t offset, const xprt::Buffer& data, WriteMode mode);
+    [[nodiscard]] bool merge(FileAccess& file, const Caller& caller, uint64_t offset,
+                             const xprt::Buffer& data, WriteMode mode);
     ExtentPtr add(FileAccess& file, const Caller& caller, uint64_t offset, const xprt::Buffer& data,
                   WriteMode mode);
     void recharge(Extent& extent, size_t charge);

@@ -52,12 +52,12 @@ Outcome<> Metadata::change(Node& node, Caller caller, const Changes& changes, co
                              .atime = changes.atime,
                              .mtime = changes.mtime};
     const bool through_file = changes.size && file != nullptr && file->writable();
-    const std::shared_ptr<Open> open = through_file ? file->open : nullptr;
-    const std::shared_ptr<Lock> lock = through_file ? use_.locks.covering(*file) : nullptr;
     if (through_file) caller = file->acting_for(caller);
+    IoState state;
+    if (through_file) state = {file->open, use_.locks.covering(*file, caller, *changes.size, 1)};
     if (changes.gid) caller.identity.prefer_groups({&*changes.gid, 1});
     Modification modification{"SETATTR", [&](Compound& compound) {
-                                  compound.require(lock).setattr(open, attributes);
+                                  compound.setattr(state, attributes);
                                   return Asked<ChangeInfo>();
                               }};
     if (changes.size) modification.data = {*changes.size, *changes.size};
@@ -101,7 +101,8 @@ Outcome<> Metadata::allocate(const FileAccess& file, Caller caller, uint64_t off
                              bool punch) {
     if (use_.mounted.minor_version < 2) co_return base::fail(EOPNOTSUPP);
     const auto add = [&](Compound& compound) {
-        compound.require(use_.locks.covering(file)).allocate(file.open, offset, length, punch);
+        compound.allocate({file.open, use_.locks.covering(file, caller, offset, length)}, offset, length,
+                          punch);
         return Asked<ChangeInfo>();
     };
     const Modification modification{punch ? "DEALLOCATE" : "ALLOCATE", add,
@@ -114,7 +115,8 @@ Outcome<uint64_t> Metadata::seek(const FileAccess& file, Caller caller, uint64_t
     co_await use_.writer.flush(node, caller);
     Compound compound("SEEK");
     const auto attributes = compound.putfh(node.handle()).getattr(kVolatileAttrs);
-    const auto sought = compound.seek(file.open, offset, hole);
+    const auto sought =
+        compound.seek({file.open, use_.locks.covering(file, caller, offset, 1)}, offset, hole);
     Answer response = fail(Status::notsupp);
     if (use_.mounted.minor_version >= 2) response = co_await use_.calls.call(node, compound, caller);
     if (!response && response.error().code != EOPNOTSUPP) co_return base::fail(response);
@@ -145,9 +147,10 @@ Outcome<uint64_t> Metadata::copy(const FileAccess& from, uint64_t from_offset, c
     Asked<WriteResult> asked;
     Asked<Verifier> committed;
     const auto add = [&](Compound& compound) {
-        compound.require(use_.locks.covering(from)).require(use_.locks.covering(to));
+        const IoState source{from.open, use_.locks.covering(from, caller, from_offset, count)};
+        const IoState target{to.open, use_.locks.covering(to, caller, to_offset, count)};
         compound.putfh(from.node->handle()).savefh().putfh(to.node->handle());
-        asked = compound.copy(from.open, to.open, from_offset, to_offset, count);
+        asked = compound.copy(source, target, from_offset, to_offset, count);
         committed = compound.commit();
         return Asked<ChangeInfo>();
     };

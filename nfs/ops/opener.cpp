@@ -172,7 +172,7 @@ Opener::Attempt Opener::add_open(Compound& compound, const Caller& caller, OpenM
     const bool with_data = data > 0 && mode.only_reads() && !mode.direct;
     attempt.attributes = compound.getattr(with_data ? kVolatileAttrs : use_.mounted.attributes);
     if (access_needed(mode) != 0) attempt.allowed = compound.access();
-    if (with_data) attempt.read = compound.read(nullptr, 0, data);
+    if (with_data) attempt.read = compound.read({}, 0, data);
     return attempt;
 }
 

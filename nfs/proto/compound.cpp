@@ -33,18 +33,20 @@ void Compound::add_effect(Op op, size_t result_size, Effect effect) {
 }
 
 void Compound::put_state(const std::shared_ptr<State>& state, const Stateid& otherwise) {
-    if (state) uses_.push_back({state, operations_.size() - 1, head_.size(), {}});
+    if (state) uses_.push_back({state, operations_.size() - 1, head_.size()});
     put(otherwise);
+}
+
+void Compound::put_state(const IoState& state, uint32_t share_access, const Stateid& otherwise) {
+    put_state(state.open, otherwise);
+    if (!state.open) return;
+    uses_.back().lock = state.lock;
+    uses_.back().share_access = share_access;
 }
 
 void Compound::put_owner(uint64_t owner) {
     client_id_at_ = head_.size();
     put(uint64_t{0}, uint32_t{sizeof owner}, owner);
-}
-
-Compound& Compound::require(const std::shared_ptr<State>& state) {
-    if (state) uses_.push_back({state, SIZE_MAX, 0, {}});
-    return *this;
 }
 
 // A cached reply is also a bounded one, which spares a GETATTR with an ACL the cost of a Reply chunk.
@@ -65,8 +67,9 @@ void Compound::set_sequence(const SequenceArguments& sequence, uint64_t client_i
     }
     // The seqid stays 0, which means the most recent one (RFC 8881, section 8.2.2).
     for (Use& use : uses_) {
-        use.sent = use.state->id;
-        if (use.offset != 0) head_.patch(use.offset + 4, use.sent.other.data(), use.sent.other.size());
+        use.sent_for = (use.carries_lock() ? use.lock : use.state).get();
+        use.sent = use.sent_for->id;
+        head_.patch(use.offset + 4, use.sent.other.data(), use.sent.other.size());
     }
 }
 
@@ -115,9 +118,9 @@ Asked<std::string> Compound::getattr_of_acl() {
     return last<std::string>();
 }
 
-Asked<NoResult> Compound::setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes) {
+Asked<NoResult> Compound::setattr(const IoState& state, const NewAttributes& attributes) {
     add_effect(Op::setattr, kBitmapSize, Effect::state);
-    put_state(state, kAnonymousStateid);
+    put_state(state, share::kWrite);
     attributes.encode(out());
     return last<NoResult>();
 }
@@ -195,18 +198,18 @@ Asked<NoResult> Compound::delegreturn(const Stateid& id) {
     return put(id).last<NoResult>();
 }
 
-Asked<ReadResult> Compound::read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count) {
+Asked<ReadResult> Compound::read(const IoState& state, uint64_t offset, uint32_t count) {
     large_reply_ = true;
     read_count_ = count;
     add(Op::read, 12);
-    put_state(state, state ? kAnonymousStateid : kCurrentStateid);
+    put_state(state, share::kRead, state.open ? kAnonymousStateid : kCurrentStateid);
     return put(offset, count).last<ReadResult>();
 }
 
-Asked<WriteResult> Compound::write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
+Asked<WriteResult> Compound::write(const IoState& state, uint64_t offset, Stability stability,
                                    xprt::Buffer data) {
     add_effect(Op::write, 16, Effect::idempotent);
-    put_state(state, kAnonymousStateid);
+    put_state(state, share::kWrite);
     put(offset, stability, static_cast<uint32_t>(data.size()));
     payload_ = std::move(data);
     return last<WriteResult>();
@@ -217,24 +220,23 @@ Asked<Verifier> Compound::commit() {
     return put(uint64_t{0}, 0U).last<Verifier>();  // the whole file
 }
 
-Asked<NoResult> Compound::allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length,
-                                   bool punch) {
+Asked<NoResult> Compound::allocate(const IoState& state, uint64_t offset, uint64_t length, bool punch) {
     add_effect(punch ? Op::deallocate : Op::allocate, 0, Effect::state);
-    put_state(state, kAnonymousStateid);
+    put_state(state, share::kWrite);
     return put(offset, length).last<NoResult>();
 }
 
-Asked<uint64_t> Compound::seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole) {
+Asked<uint64_t> Compound::seek(const IoState& state, uint64_t offset, bool hole) {
     add(Op::seek, 12);
-    put_state(state, kAnonymousStateid);
+    put_state(state, share::kRead);
     return put(offset, hole).last<uint64_t>();
 }
 
-Asked<WriteResult> Compound::copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to,
-                                  uint64_t from_offset, uint64_t to_offset, uint64_t count) {
+Asked<WriteResult> Compound::copy(const IoState& from, const IoState& to, uint64_t from_offset,
+                                  uint64_t to_offset, uint64_t count) {
     add_effect(Op::copy, 32 + kStateidSize, Effect::state);
-    put_state(from, kAnonymousStateid);
-    put_state(to, kAnonymousStateid);
+    put_state(from, share::kRead);
+    put_state(to, share::kWrite);
     return put(from_offset, to_offset, count, true, true, 0U)
         .last<WriteResult>();  // consecutive, synchronous, on one server
 }

@@ -17,6 +17,14 @@ struct State {
     Kind kind = Kind::open;
     Stateid id;
     Health health = Health::missing;
+    uint32_t share_access = 0;  // what I/O the stateid is known to be good for
+};
+
+// What an operation on a file's data goes under. It carries the lock's stateid while that is good for it (RFC
+// 8881, section 8.2.5), and otherwise the open's. It is not sent once the lock is lost.
+struct IoState {
+    std::shared_ptr<State> open;
+    std::shared_ptr<State> lock;
 };
 
 constexpr uint32_t kMaxOperations = 48;  // in a COMPOUND
@@ -53,7 +61,7 @@ public:
     Asked<Attributes> getattr(const Bitmap& attrs);
     Asked<FsInfo> getattr_of_file_system(const Bitmap& attrs);
     Asked<std::string> getattr_of_acl();  // in XDR; empty if the server keeps none
-    Asked<NoResult> setattr(const std::shared_ptr<State>& state, const NewAttributes& attributes);
+    Asked<NoResult> setattr(const IoState& state, const NewAttributes& attributes);
     Asked<std::string> readlink();
     Asked<ReaddirResult> readdir(uint64_t cookie, const Verifier& verifier, uint32_t max_bytes,
                                  const Bitmap& attrs);
@@ -65,16 +73,14 @@ public:
     Asked<OpenResult> open(const OpenArguments& arguments);
     Asked<NoResult> close(const Stateid& id);
     Asked<NoResult> delegreturn(const Stateid& id);
-    // A null state stands for the stateid of the OPEN before it.
-    Asked<ReadResult> read(const std::shared_ptr<State>& state, uint64_t offset, uint32_t count);
-    Asked<WriteResult> write(const std::shared_ptr<State>& state, uint64_t offset, Stability stability,
-                             xprt::Buffer data);
+    // An empty state stands for the stateid of the OPEN before it.
+    Asked<ReadResult> read(const IoState& state, uint64_t offset, uint32_t count);
+    Asked<WriteResult> write(const IoState& state, uint64_t offset, Stability stability, xprt::Buffer data);
     Asked<Verifier> commit();
-    Asked<NoResult> allocate(const std::shared_ptr<State>& state, uint64_t offset, uint64_t length,
-                             bool punch);
-    Asked<uint64_t> seek(const std::shared_ptr<State>& state, uint64_t offset, bool hole);
-    Asked<WriteResult> copy(const std::shared_ptr<State>& from, const std::shared_ptr<State>& to,
-                            uint64_t from_offset, uint64_t to_offset, uint64_t count);
+    Asked<NoResult> allocate(const IoState& state, uint64_t offset, uint64_t length, bool punch);
+    Asked<uint64_t> seek(const IoState& state, uint64_t offset, bool hole);
+    Asked<WriteResult> copy(const IoState& from, const IoState& to, uint64_t from_offset, uint64_t to_offset,
+                            uint64_t count);
 
     Asked<Stateid> first_lock(const LockRange& range, const std::shared_ptr<State>& open, uint64_t owner,
                               bool wait, bool reclaim);
@@ -105,8 +111,6 @@ public:
     }
     // The COMPOUND is not sent under another client id than this one's, as after a restart of the server.
     void only_in_epoch(uint64_t epoch) { epoch_ = epoch; }
-    // The COMPOUND is not sent once `state`, if there is one, is lost.
-    Compound& require(const std::shared_ptr<State>& state);
     // Gives up the reply cache, and with it the bound that it puts on the reply, for a large buffer.
     void allow_large_reply() { large_reply_ = true; }
 
@@ -117,13 +121,20 @@ public:
 
     struct Use {
         std::shared_ptr<State> state;
-        size_t operation = 0;  // its index
-        size_t offset = 0;     // of the stateid; 0 if it is only required
+        size_t operation = 0;         // its index
+        size_t offset = 0;            // of the stateid
+        std::shared_ptr<State> lock;  // as in IoState
+        uint32_t share_access = 0;    // that the lock needs to stand in for `state`
+        State* sent_for = nullptr;    // one of the two
         Stateid sent;
 
-        [[nodiscard]] bool satisfied() const {
-            return state->health == State::Health::good ||
-                   (offset == 0 && state->health == State::Health::missing);
+        [[nodiscard]] bool lost() const {
+            return state->health == State::Health::lost || (lock && lock->health == State::Health::lost);
+        }
+        [[nodiscard]] bool satisfied() const { return state->health == State::Health::good && !lost(); }
+        [[nodiscard]] bool has_lock() const { return lock && lock->health == State::Health::good; }
+        [[nodiscard]] bool carries_lock() const {
+            return has_lock() && (lock->share_access & share_access) != 0;
         }
     };
     using Uses = boost::container::static_vector<Use, 4>;
@@ -167,6 +178,7 @@ private:
         return {operations_.size() - 1};
     }
     void put_state(const std::shared_ptr<State>& state, const Stateid& otherwise);
+    void put_state(const IoState& state, uint32_t share_access, const Stateid& otherwise = kAnonymousStateid);
     void put_owner(uint64_t owner);
     void put_lock(const LockRange& range, bool wait, bool reclaim);
     xprt::Encoder& out() { return payload_.empty() ? head_ : tail_; }

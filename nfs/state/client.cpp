@@ -36,6 +36,10 @@ base::Task<> Client::stop() {
 
 base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Opening* opening) {
     constexpr unsigned kMaxRepairs = 16;
+    for (const Compound::Use& use : compound.uses()) {
+        if (use.has_lock() && !use.carries_lock())
+            co_await widen(static_cast<Lock&>(*use.lock), use.share_access, caller);
+    }
     base::Backoff backoff(2ms, 250ms);
     for (unsigned repairs = 0; repairs < kMaxRepairs;) {
         Answer response = co_await session_.call(compound, caller);
@@ -58,7 +62,7 @@ base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Openin
             compound.allow_large_reply();
         } else if (refuses_stateid(status) && !compound.uses().empty()) {
             for (const Compound::Use& use : compound.uses()) {
-                if (use.operation == response->completed) invalidate(*use.state, use.sent);
+                if (use.operation == response->completed) invalidate(*use.sent_for, use.sent);
             }
             ++repairs;
         } else if (response->completed >= compound.needed()) {

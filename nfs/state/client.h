@@ -78,6 +78,9 @@ private:
     void forget_delegation(const std::shared_ptr<Delegation>& delegation);
     void close(Open& open);
 
+    // locks.cpp
+    base::Task<> widen(Lock& lock, uint32_t share_access, const Caller& caller);
+
     // recovery.cpp
     base::Task<base::Result<>> repair(const Compound& compound);
     void invalidate(State& state, const Stateid& refused);

@@ -31,7 +31,6 @@ struct Open : State, AutoUnlink, std::enable_shared_from_this<Open> {
 
     Client& client;
     Caller caller;
-    uint32_t share_access;
     uint64_t owner;
     FileHandle file;
     uint64_t epoch = 0;
@@ -64,6 +63,7 @@ struct Lock : State, AutoUnlink, std::enable_shared_from_this<Lock> {
     uint64_t epoch = 0;
     LockRanges ranges;
     std::optional<LockRange> asked;  // by the LOCK or LOCKU that is on the wire
+    uint32_t refused_access = 0;     // that the server would not add to `open`
     unsigned users = 0;              // requests in progress
     base::Condition idle;
 };

@@ -29,8 +29,18 @@ base::Task<base::Result<>> Client::lock(std::shared_ptr<Lock> lock, const Caller
     lock->ranges.set(range);
     lock->id = *response[locked];
     lock->epoch = response->epoch;
+    lock->share_access = lock->open->share_access;
     if (lock->health == State::Health::missing) lock->health = State::Health::good;
     co_return base::Result<>{};
+}
+
+// A lock's stateid is good for what its open is, and its holder may have another descriptor that is good for
+// more. If the server refuses that now, as after a chmod, the I/O goes under that descriptor's open.
+base::Task<> Client::widen(Lock& lock, uint32_t share_access, const Caller& caller) {
+    if ((lock.refused_access & share_access) != 0) co_return;
+    const base::Result<> confirmed = co_await confirm(lock.open, share_access, caller);
+    lock.share_access = lock.open->share_access;
+    if (!confirmed && confirmed.error().status != 0) lock.refused_access |= share_access;
 }
 
 base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, const Caller& caller, LockRange range) {

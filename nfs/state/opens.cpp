@@ -15,7 +15,8 @@ constexpr base::Duration kIdleDelegation = 120s;
 }  // namespace
 
 Open::Open(Client& owner_of_state, Caller opener, uint32_t access)
-    : client(owner_of_state), caller(std::move(opener)), share_access(access), owner(client.new_owner()) {
+    : client(owner_of_state), caller(std::move(opener)), owner(client.new_owner()) {
+    share_access = access;
     client.opens_.push_back(*this);
     ++client.open_count_;
 }

@@ -29,8 +29,7 @@ std::vector<std::shared_ptr<T>> good_ones(AutoList<T>& list) {
 // Makes the COMPOUND's stateids usable. An open can be had again at any time; a lock cannot.
 base::Task<base::Result<>> Client::repair(const Compound& compound) {
     for (const Compound::Use& use : compound.uses()) {
-        if (use.state->health == State::Health::lost)
-            co_return base::fail(EIO, "a lock on the file was lost");
+        if (use.lost()) co_return base::fail(EIO, "a lock on the file was lost");
     }
     for (const Compound::Use& use : compound.uses()) {
         if (use.state->health == State::Health::good || use.state->kind != State::Kind::open) continue;

@@ -34,9 +34,9 @@ Bounded add_operation(Compound& call, uint8_t choice) {
         case 7: call.remove("a"); break;
         case 8: call.rename("a", "b"); break;
         case 9: call.open({}); break;
-        case 10: asked.read = call.read(nullptr, 0, kTransfer); break;
+        case 10: asked.read = call.read({}, 0, kTransfer); break;
         case 11:
-            asked.write = call.write(nullptr, 0, Stability::unstable, xprt::Buffer::on_heap(kTransfer));
+            asked.write = call.write({}, 0, Stability::unstable, xprt::Buffer::on_heap(kTransfer));
             break;
         case 12: call.commit(); break;
         case 13: call.seek(nullptr, 0, true); break;

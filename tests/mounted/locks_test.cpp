@@ -181,6 +181,38 @@ TEST_P(Locks, KeepAppendsOnOpenDescriptorsApart) {
     EXPECT_BYTES(read_file(ours / "f"), expected);
 }
 
+// Its stateid is good only for what the descriptor that took the lock was opened for.
+TEST_P(Locks, TheHolderReadsAndWritesThroughItsOtherDescriptors) {
+    for (const auto& [name, flags, type] : {std::tuple{"r", O_RDONLY, F_RDLCK}, {"w", O_WRONLY, F_WRLCK}}) {
+        write_file(disk / name, "old");
+        const Mount& fresh = mount();
+        const File both(fresh / name, O_RDWR | O_DIRECT);
+        const File locked(fresh / name, flags);
+        ASSERT_OK(lock(locked, static_cast<short>(type)));
+        Stats cost = cost_of(fresh, [&] {
+            both.write("new", 0);
+            EXPECT_EQ(both.read(3, 0), "new");
+        });
+        EXPECT_EQ(cost.calls["OPEN"], 1U) << "the lock's open gains the access that it lacks";
+        EXPECT_EQ(read_file(disk / name), "new");
+        EXPECT_ERRNO(lock(File(other / name, O_RDWR), F_WRLCK), EAGAIN);
+    }
+}
+
+TEST_P(Locks, TheHolderKeepsWritingToAFileThatItCouldNotOpenAgain) {
+    write_file(disk / "mine", "old");
+    ASSERT_OK(chown((disk / "mine").c_str(), 1000, 1000));
+    as_user({1000}, [&] {
+        const File writer(ours / "mine", O_WRONLY);
+        const File locked(ours / "mine", O_RDONLY);
+        ASSERT_OK(fchmod(writer.fd(), 0444));
+        ASSERT_OK(lock(locked, F_RDLCK));
+        writer.write("new", 0);
+        EXPECT_OK(fsync(writer.fd()));
+    });
+    EXPECT_EQ(read_file(disk / "mine"), "new");
+}
+
 using KnfsdLocks = Mounted;
 
 TEST_F(KnfsdLocks, AWaiterIsQueuedOnceAndOnlyWhileItWaits) {

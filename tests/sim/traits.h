@@ -21,6 +21,7 @@ struct Traits {
     bool delegations = !random.one_in(4);
     bool keeps_removed_files = random.one_in(2);  // while they are open, as knfsd does
     bool notifies_lock_waiters = !random.one_in(4);
+    bool mandatory_locks = random.one_in(3);  // a lock's holder must name it to read or write its bytes
     uint32_t short_io_odds = random.of({0, 0, 8});
     uint32_t busy_odds = random.of({0, 0, 0, 40});  // that an operation gets NFS4ERR_DELAY for no reason
 

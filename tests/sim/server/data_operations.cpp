@@ -16,9 +16,22 @@ Status Execution::check_io(const Stateid& stateid, Inode& file, uint32_t access)
     } else {
         const State* state = find_state(stateid, &file);
         if (state == nullptr) return Status::bad_stateid;
-        if (writes && (state->access & access) == 0) return error::kOpenMode;
+        if (state->kind == State::Kind::lock) state = &server_.states.at(state->open);
+        if ((state->access & access) == 0) return error::kOpenMode;
     }
     return writes ? server_.break_delegations(file.number, client_id()) : Status::ok;
+}
+
+// Other users are let through, since front ends read more than they have locked.
+bool Execution::is_locked_out(const Stateid& stateid, uint64_t offset) {
+    const auto excludes = [&](const State& state) {
+        return state.file == current_->number && state.client == client_id() && state.uid == who_.uid &&
+               state.id != State::id_of(stateid) &&
+               std::any_of(state.ranges.begin(), state.ranges.end(), [offset](const nfs::LockRange& range) {
+                   return range.first <= offset && offset <= range.last;
+               });
+    };
+    return traits_.mandatory_locks && server_.find(excludes) != nullptr;
 }
 
 size_t Execution::shortened(size_t count) {
@@ -34,6 +47,7 @@ Status Execution::read() {
     const std::string_view data = all.substr(offset, shortened(in_.get<uint32_t>()));
     if (const Status status = check_io(stateid, *current_, nfs::share::kRead); status != Status::ok)
         return status;
+    if (is_locked_out(stateid, offset)) return error::kLocked;
     out_(offset + data.size() == all.size(), static_cast<uint32_t>(data.size()));
     if (request_.has_write_chunk) {
         answer_.placed = data;
@@ -51,6 +65,7 @@ Status Execution::write() {
     require(data.size() <= traits_.max_io, "a WRITE has {} bytes", data.size());
     if (const Status status = check_io(stateid, *current_, nfs::share::kWrite); status != Status::ok)
         return status;
+    if (is_locked_out(stateid, offset)) return error::kLocked;
     const size_t count = shortened(data.size());
     disk_.write(*current_, offset, data.substr(0, count), stability != Stability::unstable);
     out_(static_cast<uint32_t>(count), stability, server_.boot);

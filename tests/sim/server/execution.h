@@ -8,7 +8,8 @@ namespace sim {
 
 // Statuses that the client only passes on.
 namespace error {
-constexpr Status kNotEmpty{66}, kNoFileHandle{10020}, kNoGrace{10033}, kLocksHeld{10037}, kOpenMode{10038};
+constexpr Status kNotEmpty{66}, kLocked{10012}, kNoFileHandle{10020}, kNoGrace{10033}, kLocksHeld{10037},
+    kOpenMode{10038};
 constexpr Status kClientBusy{10074}, kNoXattr{10095};
 }  // namespace error
 
@@ -102,6 +103,7 @@ private:
 
     // data_operations.cpp
     Status check_io(const nfs::Stateid& stateid, Inode& file, uint32_t access);
+    [[nodiscard]] bool is_locked_out(const nfs::Stateid& stateid, uint64_t offset);
     [[nodiscard]] size_t shortened(size_t count);
     Status read();
     Status write();

@@ -68,6 +68,7 @@ struct State {
     std::vector<nfs::LockRange> ranges;
     bool recalled = false;
     uint64_t id = 0;
+    uint32_t uid = 0;  // that took a lock
 
     [[nodiscard]] nfs::Stateid stateid() const;
     [[nodiscard]] static uint64_t id_of(const nfs::Stateid& stateid);

@@ -213,7 +213,8 @@ Status Execution::lock() {
         return Status::denied;
     }
     if (state == nullptr)
-        state = &server_.add({Kind::lock, client_id(), current_->number, owner, open->access, open->id});
+        state = &server_.add({Kind::lock, client_id(), current_->number, owner, 0, open->id});
+    state->uid = who_.uid;
     set_range(state->ranges, range);
     out_(state->stateid());
     return Status::ok;

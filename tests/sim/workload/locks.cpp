@@ -22,13 +22,18 @@ public:
         const Opening how{.write = !random.one_in(3)};
         base::Result<File> file = co_await process.open("locks/f", how);
         if (!process.succeeded(file, "open")) co_return;
+        // The lock may be taken through another descriptor, which a writer cannot even read through.
+        base::Result<File> second = base::fail(ENOENT);
+        const Opening narrower{.write = how.write, .read = !how.write};
+        if (random.one_in(3)) second = co_await process.open("locks/f", narrower);
         contenders_.set(contenders_.get() + 1);
         do {
             // This leaves data in the caches, which the lock must not trust.
             if (random.one_in(2)) co_await process.front_end.read(*file, 0, kSpan);
-            const bool still_held = co_await hold_lock(process, *file, how.write);
+            const bool still_held = co_await hold_lock(process, *file, second ? *second : *file, how.write);
             if (still_held) break;
         } while (random.one_in(3));
+        if (second) co_await process.close(*second);
         co_await process.close(*file);
         contenders_.set(contenders_.get() - 1);
     }
@@ -45,7 +50,7 @@ private:
     static constexpr uint32_t kSpan = 8;
 
     // True if the lock is left for the close to release.
-    base::Task<bool> hold_lock(Process& process, File& file, bool exclusive) {
+    base::Task<bool> hold_lock(Process& process, File& file, File& locked, bool exclusive) {
         Random& random = process.random;
         const uint64_t cell = world_.traits.cell;
         const bool whole = random.one_in(3);
@@ -57,7 +62,7 @@ private:
             !random.one_in(4)};
         if (random.one_in(2)) request.patience = 50ms;
         if (whole) request.range.last = nfs::kToEndOfFile;
-        const bool granted = co_await acquire(process, file, request);
+        const bool granted = co_await acquire(process, locked, request);
         if (!granted) co_return false;
 
         for (const nfs::LockRange& other : held_) {
@@ -74,7 +79,7 @@ private:
             entry->type = request.range.type = LockType::read;
             note("{}: downgrades", process.name);
             const base::Result<> kept =
-                co_await process.volume.set_lock(*file.ref, file.caller, request, never);
+                co_await process.volume.set_lock(*locked.ref, locked.caller, request, never);
             if (process.succeeded(kept, "downgrade")) co_await verify(process, file, first, count);
         }
         held_.erase(entry);
@@ -83,7 +88,7 @@ private:
         request.range.type = LockType::none;
         note("{}: unlocks", process.name);
         const base::Result<> released =
-            co_await process.volume.set_lock(*file.ref, file.caller, request, never);
+            co_await process.volume.set_lock(*locked.ref, locked.caller, request, never);
         co_return !process.succeeded(released, "unlock");
     }
 

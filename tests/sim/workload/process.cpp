@@ -60,8 +60,10 @@ Outcome<nfs::Stat> Process::stat(const nfs::NodeRef& node, bool current) {
 
 Outcome<nfs::Entry> Process::open_at(const Place& place, Opening how, const nfs::Caller& as, bool direct) {
     const nfs::NodeRef known = volume.peek(*place.directory, place.name).node;
-    const nfs::OpenMode mode{
-        .write = how.write, .direct = direct, .data_at_hand = known && front_end.has_data(known)};
+    const nfs::OpenMode mode{.read = how.read,
+                             .write = how.write,
+                             .direct = direct,
+                             .data_at_hand = known && front_end.has_data(known)};
     if (how.create) {
         const nfs::Creation creation{{.mode = 0666}, mode, how.exclusive, how.truncate};
         co_return co_await volume.create(place.directory, place.name, as, creation);

@@ -18,6 +18,7 @@ struct Opening {
     bool create = false;  // if it is absent
     bool exclusive = false;
     bool truncate = false;
+    bool read = true;
 };
 
 // One caller, which does one thing at a time. It takes whichever of the Volume's routes to a result the seed

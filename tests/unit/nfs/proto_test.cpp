@@ -55,9 +55,9 @@ TEST(Response, NamesThatWouldEscapeTheDirectoryAreRefused) {
 
 TEST(Response, CountsBeyondWhatWasAskedAreRefused) {
     Compound write = alone();
-    write.write(nullptr, 0, Stability::unstable, xprt::Buffer::on_heap(10));
+    write.write({}, 0, Stability::unstable, xprt::Buffer::on_heap(10));
     Compound read = alone();
-    read.read(nullptr, 0, 10);
+    read.read({}, 0, 10);
     for (const uint32_t count : {10U, 11U}) {
         xprt::Encoder written = reply_to(Op::write);
         written(count, Stability::unstable, Verifier{});
@@ -119,7 +119,7 @@ TEST(Compound, WhatCannotBeCachedIsSafeToRepeat) {
 
     Compound small_file("OPEN");
     small_file.putfh("h").open({});
-    small_file.read(nullptr, 0, 8192);
+    small_file.read({}, 0, 8192);
     EXPECT_FALSE(small_file.cache_this());
     EXPECT_TRUE(small_file.repeatable());
 }
