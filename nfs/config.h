@@ -51,7 +51,8 @@ struct Config {
     bool local_permissions = false;
     bool readdir_plus = true;
     bool delegations = true;
-    bool prefetch = true;  // of directories and small files; read-ahead is always on
+    size_t max_delegations = 5000;  // as the kernel's client; a server has only so many for all its clients
+    bool prefetch = true;           // of directories and small files; read-ahead is always on
 };
 
 }  // namespace nfs

@@ -33,11 +33,16 @@ base::Task<> OpenFiles::close(std::unique_ptr<OpenFile> file) {
     Counts& counts = counts_[&node];
     if (file->writable()) --counts.writers;
     if (--counts.files == 0) counts_.erase(&node);
+    use_.client.expect_close(*file->open);
     co_await closing_(*file);
     if (!file->writable() || has_writer(node)) co_return;
     use_.nodes.resolve_doubt(node);
     // To later writers, what has been written so far is like data that was fetched.
     if (node.stat().size > 0) Nodes::note_read(node, base::now());
+}
+
+base::Task<> OpenFiles::await_closes(const Node& node, const Caller& caller) const {
+    if (!is_open(node)) co_await use_.client.await_closes(node.handle(), caller);
 }
 
 bool OpenFiles::has_writer(const Node& node) const {

@@ -40,6 +40,9 @@ public:
     FileRef add(NodeRef node, std::shared_ptr<Open> open, const Caller& caller);
     base::Task<> close(std::unique_ptr<OpenFile> file);
     void close_in_background(std::unique_ptr<OpenFile> file) { use_.chores.spawn(close(std::move(file))); }
+    // If the file is closed here, waits until it is on the server too. Some refuse to remove an open file,
+    // and others keep it under another name.
+    base::Task<> await_closes(const Node& node, const Caller& caller) const;
     // Reads that a front end's cache answers never come here, so what is open is checked on a timer.
     void watch(Watched& watched, Node& node, const Caller& opener);
 

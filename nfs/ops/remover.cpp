@@ -41,6 +41,7 @@ Outcome<> Remover::prepare(Victim& victim, Node& directory, std::string_view nam
         co_await victim.turn->wait(caller);
         if (!use_.files.is_open(*node) || is_hidden(*node)) {
             co_await use_.writer.flush(*node, caller);  // or the writes of a close would find the file gone
+            co_await use_.files.await_closes(*node, caller);
             break;
         }
         // Counting on another link that has gone would lose the file, so only the server's word will do.
@@ -154,6 +155,7 @@ base::Task<> Remover::remove_hidden(const NodeRef& node) {
     if (!is_hidden(*node) || use_.files.is_open(*node)) co_return;
     const Hidden hidden = hidden_.at(node.get());
     co_await use_.writer.flush(*node, hidden.remover);
+    co_await use_.files.await_closes(*node, hidden.remover);
     const Tree::Place place{*hidden.directory, hidden.name, node};
     const base::Result<> removed = co_await use_.tree.remove(place, hidden.remover);
     if (!removed && removed.error().code != ENOENT && removed.error().code != ESTALE)

@@ -12,7 +12,6 @@ constexpr size_t kReadsBeforeGuessing = 3;
 constexpr size_t kShuffledShare = 64;  // of a directory's files, before the others are fetched in any order
 constexpr size_t kMaxFilesAhead = 64;  // ahead of a reader that goes in order
 constexpr size_t kMaxSkip = 8;         // files that such a reader may leave out
-constexpr size_t kMaxHeld = Client::kMaxDelegations / 2;
 constexpr size_t kMaxQueued = 256;
 constexpr size_t kMaxPlans = 64;
 constexpr size_t kMaxPlanNames = 131072;  // of all plans together
@@ -145,7 +144,7 @@ void FilePrefetcher::follow(Plan& plan, Node& directory, std::string_view text, 
     }
     // What does not fit the budget would expire before a shuffled reader came to it.
     const bool shuffled =
-        !in_order && plan.reads >= plan.names.size() / kShuffledShare && plan.names.size() <= 4 * kMaxHeld;
+        !in_order && plan.reads >= plan.names.size() / kShuffledShare && plan.names.size() <= 4 * max_held();
     const size_t paid = std::min(plan.names.size(), plan.reads * files_per_read(plan.names.size()));
     for (; shuffled && plan.swept < paid; ++plan.swept) {
         if (!guess(directory, plan.names[plan.swept], caller)) break;
@@ -155,7 +154,7 @@ void FilePrefetcher::follow(Plan& plan, Node& directory, std::string_view text, 
 
 // Queues a file, unless there is no point. False if there is no room.
 bool FilePrefetcher::guess(Node& directory, std::string_view text, const Caller& caller) {
-    if (queued_.size() >= kMaxQueued || held_ >= kMaxHeld) return false;
+    if (queued_.size() >= kMaxQueued || held_ >= max_held()) return false;
     const Name* name = Names::find(directory, text);
     if (name == nullptr || !name->node()) {
         use_.directories.note_miss(directory, caller);  // it was listed without attributes

@@ -74,6 +74,7 @@ private:
     base::Task<> fetch(Guess guess);
     bool sweep(base::Time now);
     void node_gone(const Node& node) override { histories_.erase(&node); }
+    [[nodiscard]] size_t max_held() const { return use_.config.max_delegations / 2; }
 
     Uses use_;
     std::unordered_map<const Node*, History> histories_;

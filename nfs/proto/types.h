@@ -95,6 +95,7 @@ enum class Status : uint32_t {
     badxdr = 10036,
     badowner = 10039,
     op_illegal = 10044,
+    file_open = 10046,
     admin_revoked = 10047,
     badsession = 10052,
     badslot = 10053,

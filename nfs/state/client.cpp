@@ -20,10 +20,7 @@ Client::Client(const Config& config, xprt::Pool& pool, Monitor& monitor, ClientO
       monitor_(monitor),
       observer_(observer),
       session_(config, pool, monitor, *this),
-      releaser_(session_, [this](const Stateid& id) {
-          const auto found = delegations_.find(id.other);
-          if (found != delegations_.end() && !found->second->usable) delegations_.erase(found);
-      }) {}
+      releaser_(session_, [this](const Releaser::Item& item) { note_released(item); }) {}
 
 base::Task<> Client::stop() {
     keep_delegations(0, {});
@@ -36,14 +33,17 @@ base::Task<> Client::stop() {
 
 base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Opening* opening) {
     constexpr unsigned kMaxRepairs = 16;
+    constexpr unsigned kMaxRefusals = 10;  // about a second
     for (const Compound::Use& use : compound.uses()) {
         if (use.has_lock() && !use.carries_lock())
             co_await widen(static_cast<Lock&>(*use.lock), use.share_access, caller);
     }
     base::Backoff backoff(2ms, 250ms);
-    for (unsigned repairs = 0; repairs < kMaxRepairs;) {
+    for (unsigned repairs = 0, refusals = 0; repairs < kMaxRepairs;) {
         Answer response = co_await session_.call(compound, caller);
         if (!response) {
+            if (opening != nullptr && opening->open)
+                opening->open->unanswered |= response.error().status == 0;
             if (response.error().code != kStateUnusable) co_return response;
             const base::Result<> repaired = co_await repair(compound);
             if (!repaired) co_return base::fail(repaired);
@@ -54,8 +54,10 @@ base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Openin
         if (response->completed >= compound.essential()) co_return response;
 
         const Status status = response->status;
-        if (status == Status::delay || status == Status::grace) {
-            releaser_.flush();  // the server may be waiting for a delegation of ours
+        // The open that is in the way may be one whose CLOSE this client or another has yet to send.
+        const bool in_use = status == Status::file_open && ++refusals <= kMaxRefusals;
+        if (status == Status::delay || status == Status::grace || in_use) {
+            releaser_.flush();  // the server may be waiting for state of ours
             co_await monitor_.sleep(backoff.next(), caller, Reason::delay);
         } else if ((status == Status::rep_too_big_to_cache || status == Status::resource) &&
                    compound.cache_this()) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "nfs/state/held_state.h"
+#include "nfs/state/open_owners.h"
 #include "nfs/state/releaser.h"
 
 namespace nfs {
@@ -22,8 +25,6 @@ public:
 // Sends COMPOUNDs, and keeps the opens, locks and delegations that they use alive across faults.
 class Client final : SessionObserver {
 public:
-    static constexpr size_t kMaxDelegations = 16384;
-
     // An OPEN in a COMPOUND, and what it came to.
     struct Opening {
         std::shared_ptr<Open> open;
@@ -45,12 +46,15 @@ public:
     base::Task<Answer> call(Compound& compound, const Caller& caller, Opening* opening = nullptr);
 
     // opens.cpp
-    [[nodiscard]] uint64_t new_owner() { return ++last_owner_; }
     [[nodiscard]] OpenArguments open_arguments(const Open& open, bool want_delegation) const;
     // An open for reading that costs no call.
     [[nodiscard]] std::shared_ptr<Open> borrow(const std::shared_ptr<Delegation>& delegation, Caller caller);
     // Makes sure that the server knows of the open, with at least this access.
     base::Task<base::Result<>> confirm(std::shared_ptr<Open> open, uint32_t share_access, Caller caller);
+    // No program has the open any more, though I/O that is under way may keep it a little longer.
+    void expect_close(Open& open);
+    // Waits until the server has heard of those closes of a file.
+    base::Task<> await_closes(const FileHandle& file, const Caller& caller);
     [[nodiscard]] bool trusts(const std::shared_ptr<Delegation>& delegation, base::Time now) const {
         return delegation && delegation->usable && session_.can_hold_delegations(now) && !testing_;
     }
@@ -77,6 +81,8 @@ private:
     void return_idle_delegations();
     void forget_delegation(const std::shared_ptr<Delegation>& delegation);
     void close(Open& open);
+    void note_closed(const FileHandle& file);
+    void note_released(const Releaser::Item& item);
 
     // locks.cpp
     base::Task<> widen(Lock& lock, uint32_t share_access, const Caller& caller);
@@ -109,8 +115,12 @@ private:
     ClientObserver& observer_;
     Session session_;
     Releaser releaser_;
-    uint64_t last_owner_ = 0;
+    OpenOwners open_owners_;
+    uint64_t last_lock_owner_ =
+        0;  // not used again, since Ganesha ties each to the open-owner of its first LOCK
 
+    std::unordered_multiset<FileHandle> closing_;
+    base::Condition closed_;
     AutoList<Open> opens_;
     size_t open_count_ = 0;
     AutoList<Lock> locks_;

@@ -23,7 +23,7 @@ struct Delegation : AutoUnlink {  // listed while it is usable, least recently u
     std::vector<std::weak_ptr<Open>> borrowers;  // opens that the server has not been told of
 };
 
-// One OPEN. Each has an open-owner of its own, so it is never merged with another, and it is closed,
+// One OPEN. Each has an open-owner to itself, so it is never merged with another, and it is closed,
 // in the background, when the last reference goes.
 struct Open : State, AutoUnlink, std::enable_shared_from_this<Open> {
     Open(Client& owner_of_state, Caller opener, uint32_t access);
@@ -36,6 +36,8 @@ struct Open : State, AutoUnlink, std::enable_shared_from_this<Open> {
     uint64_t epoch = 0;
     std::shared_ptr<Delegation> borrowed;  // if set, `id` is this delegation's
     bool busy = false;                     // an OPEN for it is on the wire
+    bool unanswered = false;               // one was given up, and the server may yet execute it
+    bool closing = false;                  // it is among those that Client::await_closes waits for
     base::Condition idle;
 };
 

@@ -4,7 +4,7 @@
 
 namespace nfs {
 
-Lock::Lock(std::shared_ptr<Open> under) : open(std::move(under)), owner(open->client.new_owner()) {
+Lock::Lock(std::shared_ptr<Open> under) : open(std::move(under)), owner(++open->client.last_lock_owner_) {
     kind = Kind::lock;
     open->client.locks_.push_back(*this);
 }
@@ -62,7 +62,7 @@ base::Task<base::Result<>> Client::unlock(std::shared_ptr<Lock> lock, const Call
         // The next LOCK starts afresh, under a name that cannot collide with the one being freed.
         releaser_.add({Op::free_stateid, {}, lock->id, lock->open->caller, lock->epoch});
         lock->health = State::Health::missing;
-        lock->owner = new_owner();
+        lock->owner = ++last_lock_owner_;
     }
     co_return base::Result<>{};
 }

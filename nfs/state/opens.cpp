@@ -15,7 +15,9 @@ constexpr base::Duration kIdleDelegation = 120s;
 }  // namespace
 
 Open::Open(Client& owner_of_state, Caller opener, uint32_t access)
-    : client(owner_of_state), caller(std::move(opener)), owner(client.new_owner()) {
+    : client(owner_of_state),
+      caller(std::move(opener)),
+      owner(client.open_owners_.take(caller.identity.uid())) {
     share_access = access;
     client.opens_.push_back(*this);
     ++client.open_count_;
@@ -28,7 +30,43 @@ Open::~Open() {
 void Client::close(Open& open) {
     --open_count_;
     if (open.health == State::Health::good && !open.borrowed) {
-        releaser_.add({Op::close, std::move(open.file), open.id, std::move(open.caller), open.epoch});
+        expect_close(open);
+        releaser_.add({Op::close, std::move(open.file), open.id, std::move(open.caller), open.epoch,
+                       open.owner, open.unanswered});
+        if (closed_.has_waiters()) releaser_.flush();
+        return;
+    }
+    if (!open.unanswered) open_owners_.put_back(open.owner);
+    if (open.closing) note_closed(open.file);
+}
+
+void Client::expect_close(Open& open) {
+    if (open.borrowed && !open.busy) return;
+    if (!std::exchange(open.closing, true)) closing_.insert(open.file);
+}
+
+void Client::note_closed(const FileHandle& file) {
+    closing_.erase(closing_.find(file));
+    closed_.notify_all();
+}
+
+// The limit is for a soft mount, where a lock that cannot be released keeps its open while the server is
+// away.
+base::Task<> Client::await_closes(const FileHandle& file, const Caller& caller) {
+    const base::Time deadline = base::now() + 10s;
+    while (closing_.contains(file) && base::now() < deadline && !session_.aborted()) {
+        releaser_.flush();
+        if (closing_.contains(file)) co_await monitor_.wait(closed_, caller, Reason::server, deadline);
+    }
+}
+
+void Client::note_released(const Releaser::Item& item) {
+    if (item.op == Op::close) {
+        if (!item.unanswered) open_owners_.put_back(item.owner);
+        note_closed(item.file);
+    } else if (item.op == Op::delegreturn) {
+        const auto found = delegations_.find(item.id.other);
+        if (found != delegations_.end() && !found->second->usable) delegations_.erase(found);
     }
 }
 
@@ -72,7 +110,7 @@ std::shared_ptr<Delegation> Client::adopt_delegation(const Open& open, const Ope
     // A recall can overtake the reply that grants the delegation.
     if (result.recalled || unknown_recall_ >= response.sent || !config_.delegations)
         give_back(delegation, true);
-    keep_delegations(kMaxDelegations, {});
+    keep_delegations(config_.max_delegations, {});
     if (!idle_timer_.pending()) idle_timer_.start(kIdleDelegation, [this] { return_idle_delegations(); });
     return delegation->usable ? delegation : nullptr;
 }
@@ -180,7 +218,7 @@ void Client::keep_delegations(size_t count, base::Time used_since) {
 }
 
 void Client::return_idle_delegations() {
-    keep_delegations(kMaxDelegations, base::now() - kIdleDelegation);
+    keep_delegations(config_.max_delegations, base::now() - kIdleDelegation);
     if (usable_count_ > 0) idle_timer_.start(kIdleDelegation / 4, [this] { return_idle_delegations(); });
 }
 

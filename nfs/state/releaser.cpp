@@ -60,6 +60,7 @@ base::Task<> Releaser::send(std::vector<Item> batch) {
         const Answer response = co_await session_.call(compound, left.front().caller);
         const auto is_done = [&response](Asked<NoResult> each) { return response && response->done(each); };
         const size_t done = std::count_if(asked.begin(), asked.end(), is_done);
+        for (Item& item : left.first(asked.size())) item.unanswered |= !response;
         left = left.subspan(done);
         if (done == asked.size()) continue;
 
@@ -70,15 +71,13 @@ base::Task<> Releaser::send(std::vector<Item> batch) {
         } else if (left.front().op != Op::free_stateid &&
                    (status == Status::admin_revoked || status == Status::deleg_revoked ||
                     status == Status::expired)) {
-            if (left.front().op == Op::delegreturn) on_returned_(left.front().id);
+            on_released_(left.front());
             left.front().op = Op::free_stateid;
         } else {
             left = left.subspan(1);
         }
     }
-    for (const Item& item : batch) {
-        if (item.op == Op::delegreturn) on_returned_(item.id);
-    }
+    for (const Item& item : batch) on_released_(item);
 }
 
 }  // namespace nfs

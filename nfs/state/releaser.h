@@ -12,12 +12,14 @@ public:
         FileHandle file;
         Stateid id;
         Caller caller;
-        uint64_t epoch = 0;  // state from an earlier client id is gone already
+        uint64_t epoch = 0;       // state from an earlier client id is gone already
+        uint64_t owner = 0;       // of an open
+        bool unanswered = false;  // the server may yet execute it
     };
 
-    // `on_returned` hears of each delegation that is back with the server.
-    Releaser(Session& session, std::function<void(const Stateid&)> on_returned)
-        : session_(session), on_returned_(std::move(on_returned)) {}
+    // `on_released` hears of each operation when it will not be sent again.
+    Releaser(Session& session, std::function<void(const Item&)> on_released)
+        : session_(session), on_released_(std::move(on_released)) {}
 
     void add(Item item);
     // Sends what is waiting for company.
@@ -31,7 +33,7 @@ private:
     [[nodiscard]] size_t batch_size() const { return (session_.limits().max_operations - 1) / 2; }
 
     Session& session_;
-    std::function<void(const Stateid&)> on_returned_;
+    std::function<void(const Item&)> on_released_;
     std::vector<Item> waiting_;
     base::Timer timer_;
     base::TaskGroup batches_;

@@ -3,7 +3,8 @@ add_executable(sim
   server/attribute_operations.cpp server/data_operations.cpp server/disk.cpp server/execution.cpp
   server/name_operations.cpp server/server.cpp server/session_operations.cpp server/state_operations.cpp
   workload/contents.cpp workload/history.cpp workload/links.cpp workload/locks.cpp workload/logs.cpp
-  workload/names.cpp workload/permissions.cpp workload/process.cpp workload/replacement.cpp)
+  workload/names.cpp workload/permissions.cpp workload/process.cpp workload/replacement.cpp
+  workload/scratch.cpp)
 target_link_libraries(sim PRIVATE nfs)
 set_target_properties(sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
 

@@ -24,6 +24,7 @@ private:
     void watch(base::Timer& timer, std::string what);
     base::Task<> work(Process& process, unsigned steps);
     base::Task<> use_restored_export(Process& process);
+    base::Task<> check_thrift(Process& process);
     base::Task<> stop(Machine& machine);
     void check_server();
 
@@ -37,8 +38,8 @@ private:
 
 // A few at a time, so that processes meet.
 void Run::choose_scenarios() {
-    std::vector makers{contents_scenario,    logs_scenario,  locks_scenario,      names_scenario,
-                       replacement_scenario, links_scenario, permissions_scenario};
+    std::vector makers{contents_scenario,    logs_scenario,  locks_scenario,       names_scenario,
+                       replacement_scenario, links_scenario, permissions_scenario, scratch_scenario};
     for (unsigned left = random_.of({1, 1, 1, 2, 3}); left > 0; --left) {
         const auto maker = makers.begin() + (random_.one_in(5) ? 0 : random_.below(makers.size()));
         scenarios_.push_back((*maker)(world_));
@@ -60,6 +61,7 @@ void Run::add_machine() {
     config.sync = random_.one_in(16);
     config.readdir_plus = !random_.one_in(8);
     config.delegations = !random_.one_in(16);
+    if (random_.one_in(4)) config.max_delegations = random_.of({1, 4});
     config.prefetch = !random_.one_in(16);
     config.local_permissions = random_.one_in(2);
     xprt::PoolLimits limits;
@@ -110,6 +112,36 @@ base::Task<> Run::use_restored_export(Process& process) {
     require(file.has_value(), "{}: error {} after the export came back", process.name, error_of(file));
 }
 
+// What a client makes the server keep does not grow with the number of files that it has read.
+base::Task<> Run::check_thrift(Process& process) {
+    constexpr size_t kFiles = 12;
+    Inode& directory = world_.add_directory(world_.disk.root(), "many");
+    for (size_t number = 0; number < kFiles; ++number) {
+        for (const char* kind : {"r", "w"}) world_.add_file(directory, kind + std::to_string(number));
+    }
+    const auto is_ours = [&](const auto& each) { return each.second.machine == process.who.machine; };
+    const auto& [id, client] =
+        *std::find_if(world_.server.clients.begin(), world_.server.clients.end(), is_ours);
+    for (const bool write : {false, true}) {
+        const size_t owners = client.open_owners.size();
+        for (size_t number = 0; number < kFiles; ++number) {
+            const std::string path = fmt::format("many/{}{}", write ? "w" : "r", number);
+            const Opening how{.write = write};
+            base::Result<File> file = co_await process.open(path, how);
+            if (process.succeeded(file, "open")) co_await process.close(*file);
+            co_await base::sleep(3s);
+        }
+        // A reader's files are also fetched ahead, many at once.
+        const size_t added = client.open_owners.size() - owners;
+        require(!write || added <= 2, "{} opens, one at a time, took {} new open-owners", kFiles, added);
+    }
+    size_t delegations = 0;
+    for (const auto& each : world_.server.states)
+        delegations += each.second.kind == State::Kind::delegation && each.second.client == id ? 1 : 0;
+    require(delegations <= process.volume.config().max_delegations, "a client keeps {} delegations",
+            delegations);
+}
+
 base::Task<> Run::stop(Machine& machine) {
     machine.front_end.forget_all();
     co_await machine.volume.stop();
@@ -139,6 +171,7 @@ void Run::check_server() {
                      world_.server.clients.at(state.client).machine, static_cast<int>(state.kind),
                      state.file);
     }
+    world_.check(world_.server.merged_opens == 0, "two opens have been merged");
     world_.check(world_.server.clients.empty(), "a client id is left behind");
 }
 
@@ -174,6 +207,8 @@ base::Task<Summary> Run::play() {
         for (Process& process : processes_) co_await use_restored_export(process);
     }
     for (const auto& scenario : scenarios_) scenario->finish();
+    if (world_.network.was_calm() && !world_.network.has_lost_export() && random_.one_in(4))
+        co_await check_thrift(processes_.front());
     for (Machine& machine : world_.machines) tasks.spawn(stop(machine));
     co_await tasks.join();
     co_await world_.server.stop();

@@ -124,6 +124,7 @@ Status Execution::remove() {
     if (victim == 0) return Status::noent;
     if (disk_.at(victim).has_entries()) return error::kNotEmpty;
     if (const Status status = prepare_change(victim); status != Status::ok) return status;
+    if (current_->removing_open != Status::ok && server_.is_open(victim)) return current_->removing_open;
 
     const uint64_t before = current_->change;
     disk_.bind(*current_, name, 0, who_);
@@ -154,6 +155,8 @@ Status Execution::rename() {
         for (const Status status : {prepare_change(moved), prepare_change(victim)}) {
             if (status != Status::ok) return status;
         }
+        if (current_->removing_open != Status::ok && server_.is_open(victim)) return current_->removing_open;
+        if (saved_->moving_open != Status::ok && server_.is_open(moved)) return saved_->moving_open;
         disk_.bind(*current_, new_name, moved, who_);
         disk_.bind(*saved_, old_name, 0, who_);
         server_.note_unlinked(victim);

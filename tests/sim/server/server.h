@@ -53,7 +53,8 @@ struct Client {
     uint32_t minor_version = 0;
     uint32_t create_sequence = 1;
     bool reclaim_complete = false;
-    std::shared_ptr<Session> session;  // its latest
+    std::shared_ptr<Session> session;   // its latest
+    std::set<std::string> open_owners;  // all that it has used
 };
 
 // What a stateid stands for.
@@ -113,6 +114,10 @@ public:
         return nullptr;
     }
     [[nodiscard]] bool is_stale(const Inode& inode);
+    [[nodiscard]] bool is_open(Ino file) {
+        return find([file](State& each) { return each.kind == State::Kind::open && each.file == file; }) !=
+               nullptr;
+    }
     // The file has lost a name. If it went with that, so does its state.
     void note_unlinked(Ino file);
     // NFS4ERR_DELAY until no client but this one has a delegation of the file.
@@ -128,6 +133,7 @@ public:
     std::map<uint64_t, Client> clients;
     std::map<nfs::SessionId, std::shared_ptr<Session>> sessions;
     std::map<uint64_t, State> states;
+    uint64_t merged_opens = 0;  // by name, with one that their owner still had
     std::set<std::tuple<Ino, uint64_t, std::string>> lock_waiters;  // by file, client and lock-owner
 
 private:

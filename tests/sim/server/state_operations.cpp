@@ -121,6 +121,8 @@ Status Execution::open() {
         return each.kind == Kind::open && each.client == client_id() && each.file == file->number &&
                each.owner == owner;
     });
+    client().open_owners.insert(owner);
+    if (state != nullptr && claim == Claim::name) ++server_.merged_opens;
     if (state == nullptr) state = &server_.add({Kind::open, client_id(), file->number, owner});
     state->access |= access;
     out_(state->stateid());

@@ -21,5 +21,6 @@ std::unique_ptr<Scenario> names_scenario(World& world);
 std::unique_ptr<Scenario> replacement_scenario(World& world);
 std::unique_ptr<Scenario> links_scenario(World& world);
 std::unique_ptr<Scenario> permissions_scenario(World& world);
+std::unique_ptr<Scenario> scratch_scenario(World& world);
 
 }  // namespace sim
