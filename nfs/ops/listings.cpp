@@ -13,6 +13,14 @@ constexpr uint64_t kEntriesWithAttributes = 2048;
 // Up to here, listing again costs little more than checking that nothing has changed.
 constexpr size_t kSmallDirectory = 256;
 
+std::unordered_set<std::string> without_attributes(const ReaddirResult& listing) {
+    std::unordered_set<std::string> names;
+    for (const DirEntry& entry : listing.entries) {
+        if (!entry.attributes.present.has(Attr::type)) names.insert(entry.name);
+    }
+    return names;
+}
+
 }  // namespace
 
 void Closer::operator()(OpenDirectory* directory) const {
@@ -36,39 +44,72 @@ Outcome<PagePtr> Listings::fetch(Node& directory, const Caller& caller, const Re
     use_.pages.keep(directory, page);
 
     const Bitmap attrs =
-        Bitmap{Attr::rdattr_error} |
-        (page->with_attributes ? use_.mounted.attributes | Bitmap{Attr::filehandle} : kIdentityAttrs);
-    Compound compound("READDIR");
-    const auto attributes = compound.putfh(directory.handle()).getattr(use_.mounted.attributes);
-    const auto allowed = compound.access();
-    const auto asked = compound.readdir(request.cookie, request.verifier,
-                                        std::min(request.max_bytes, use_.mounted.rsize), attrs);
-    const Answer response = co_await use_.calls.call(directory, compound, caller);
+        page->with_attributes ? use_.mounted.attributes | Bitmap{Attr::filehandle} : kIdentityAttrs;
+    base::Result<Reply> reply = co_await send(directory, caller, request, attrs);
+    if (reply && reply->searchable && attrs.has(Attr::acl)) {
+        const std::unordered_set<std::string> refused = without_attributes(reply->listing);
+        if (!refused.empty())
+            reply = co_await send_without_acls(directory, caller, request, attrs, *reply, refused);
+    }
     page->arrived = true;
     page->arrival.notify_all();
     use_.pages.drop(directory, *page);
-    if (!response) co_return base::fail(response);
+    if (!reply) co_return base::fail(reply);
 
-    const Evidence evidence =
-        request.cookie == 0 ? use_.nodes.judge(directory, *response[attributes], response->sent)
-                            : use_.nodes.judge_in_passing(directory, *response[attributes], response->sent);
-    Nodes::grant(directory, caller.identity, *response[allowed], evidence);
-    ReaddirResult& listing = *response[asked];
-    page->sent = response->sent;
-    page->verifier = listing.verifier;
-    page->eof = listing.eof;
-    page->entries.reserve(listing.entries.size());
-    for (DirEntry& entry : listing.entries) {
+    record(directory, *reply);
+    page->sent = reply->evidence.sent;
+    page->verifier = reply->listing.verifier;
+    page->eof = reply->listing.eof;
+    page->entries.reserve(reply->listing.entries.size());
+    for (DirEntry& entry : reply->listing.entries) {
         const Attributes& told = entry.attributes;
-        const NodeRef node = use_.nodes.obtain(told.handle, told, response->sent);
-        if (node && node != use_.mounted.root) use_.names.record(directory, entry.name, node, evidence);
         // Programs skip an entry whose inode number is 0.
         const uint64_t number =
             told.present.has(Attr::fileid) ? use_.mounted.inode_number(told.stat) : UINT32_MAX;
         page->entries.push_back({std::move(entry.name), entry.cookie, number, told.stat.type});
     }
-    if (evidence.current && directory.undisturbed_since(response->sent)) use_.pages.keep(directory, page);
+    if (reply->evidence.current && directory.undisturbed_since(page->sent)) use_.pages.keep(directory, page);
     co_return page;
+}
+
+Outcome<Listings::Reply> Listings::send(Node& directory, const Caller& caller, const Request& request,
+                                        const Bitmap& attrs) {
+    Compound compound("READDIR");
+    const auto attributes = compound.putfh(directory.handle()).getattr(use_.mounted.attributes);
+    const auto allowed = compound.access();
+    const auto asked =
+        compound.readdir(request.cookie, request.verifier, std::min(request.max_bytes, use_.mounted.rsize),
+                         attrs | Bitmap{Attr::rdattr_error});
+    const Answer response = co_await use_.calls.call(directory, compound, caller);
+    if (!response) co_return base::fail(response);
+    const Evidence evidence =
+        request.cookie == 0 ? use_.nodes.judge(directory, *response[attributes], response->sent)
+                            : use_.nodes.judge_in_passing(directory, *response[attributes], response->sent);
+    Nodes::grant(directory, caller.identity, *response[allowed], evidence);
+    co_return Reply{std::move(*response[asked]), evidence, (*response[allowed] & access::kLookup) != 0};
+}
+
+// A server may give no attributes for an entry whose ACL the caller may not read. The others keep the ACLs
+// that came the first time, so the second reply speaks only for the nodes that were refused.
+Outcome<Listings::Reply> Listings::send_without_acls(Node& directory, const Caller& caller,
+                                                     const Request& request, Bitmap attrs, const Reply& first,
+                                                     const std::unordered_set<std::string>& refused) {
+    record(directory, first);
+    attrs.reset(Attr::acl);
+    base::Result<Reply> reply = co_await send(directory, caller, request, attrs);
+    if (!reply) co_return reply;
+    for (DirEntry& entry : reply->listing.entries) {
+        if (!refused.contains(entry.name)) entry.attributes.handle.clear();
+    }
+    co_return reply;
+}
+
+void Listings::record(Node& directory, const Reply& reply) {
+    for (const DirEntry& entry : reply.listing.entries) {
+        const NodeRef node =
+            use_.nodes.obtain(entry.attributes.handle, entry.attributes, reply.evidence.sent);
+        if (node && node != use_.mounted.root) use_.names.record(directory, entry.name, node, reply.evidence);
+    }
 }
 
 Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& caller) {

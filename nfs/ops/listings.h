@@ -55,7 +55,18 @@ public:
     Outcome<PagePtr> page(NodeRef directory, Caller caller, Request request);
 
 private:
+    struct Reply {
+        ReaddirResult listing;
+        Evidence evidence;
+        bool searchable = false;  // if not, no entry has attributes
+    };
+
     Outcome<PagePtr> fetch(Node& directory, const Caller& caller, const Request& request);
+    Outcome<Reply> send(Node& directory, const Caller& caller, const Request& request, const Bitmap& attrs);
+    Outcome<Reply> send_without_acls(Node& directory, const Caller& caller, const Request& request,
+                                     Bitmap attrs, const Reply& first,
+                                     const std::unordered_set<std::string>& refused);
+    void record(Node& directory, const Reply& reply);
     [[nodiscard]] Request following(const OpenDirectory& open, uint64_t cookie, bool attributes_wanted) const;
     [[nodiscard]] static bool goes_in_circles(OpenDirectory& open, bool in_sequence);
 

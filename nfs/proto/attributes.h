@@ -55,6 +55,7 @@ struct Bitmap {
         for (const Attr attr : attrs) set(attr);
     }
     constexpr void set(Attr attr) { words[static_cast<uint32_t>(attr) / 32] |= bit(attr); }
+    constexpr void reset(Attr attr) { words[static_cast<uint32_t>(attr) / 32] &= ~bit(attr); }
     [[nodiscard]] constexpr bool has(Attr attr) const {
         return (words[static_cast<uint32_t>(attr) / 32] & bit(attr)) != 0;
     }

@@ -49,6 +49,20 @@ void Compound::put_owner(uint64_t owner) {
     put(uint64_t{0}, uint32_t{sizeof owner}, owner);
 }
 
+void Compound::put_wanted(const Bitmap& attrs) {
+    if (attrs.has(Attr::acl) && attrs.has(Attr::type) && payload_.empty())
+        operations_.back().acl_at = head_.size() + 4;
+    attrs.encode(out());
+}
+
+bool Compound::drop_acl(size_t operation) {
+    const uint32_t at = std::exchange(operations_[operation].acl_at, 0);
+    if (at == 0) return false;
+    const auto word = xprt::Decoder(head_.bytes().subspan(at)).get<uint32_t>();
+    head_.patch(at, word & ~Bitmap{Attr::acl}.words[0]);
+    return true;
+}
+
 // A cached reply is also a bounded one, which spares a GETATTR with an ACL the cost of a Reply chunk.
 bool Compound::cache_this() const {
     return (wants_cache_ || unbounded_) && !large_reply_;
@@ -102,7 +116,7 @@ Asked<Attributes> Compound::getattr(const Bitmap& attrs) {
     for (const uint32_t word : attrs.words) size += size_t{16} * std::popcount(word);
     unbounded_ |= attrs.has(Attr::acl) || attrs.has(Attr::owner);
     add(Op::getattr, size);
-    attrs.encode(out());
+    put_wanted(attrs);
     return last<Attributes>();
 }
 
@@ -134,7 +148,7 @@ Asked<ReaddirResult> Compound::readdir(uint64_t cookie, const Verifier& verifier
                                        const Bitmap& attrs) {
     large_reply_ = true;
     add(Op::readdir, max_bytes + 16).put(cookie, verifier, max_bytes, max_bytes);
-    attrs.encode(out());
+    put_wanted(attrs);
     return last<ReaddirResult>();
 }
 

@@ -114,6 +114,9 @@ public:
     // Gives up the reply cache, and with it the bound that it puts on the reply, for a large buffer.
     void allow_large_reply() { large_reply_ = true; }
 
+    // Leaves the ACL out of the attributes that an operation asks for. False if it was not among them.
+    bool drop_acl(size_t operation);
+
     // Fills in what can change between transmissions.
     void set_minor_version(uint32_t minor_version) { head_.patch(kMinorVersionAt, minor_version); }
     void set_sequence(const SequenceArguments& sequence, uint64_t client_id);
@@ -142,6 +145,7 @@ public:
         enum class Form : uint8_t { usual, file_system, acl };  // of GETATTR's result
         Op op = Op::illegal;
         Form form = Form::usual;
+        uint32_t acl_at = 0;  // the word of its bitmap that asks for the ACL among other attributes
     };
     using Operations = boost::container::static_vector<Operation, kMaxOperations>;
     [[nodiscard]] const Uses& uses() const { return uses_; }
@@ -179,6 +183,7 @@ private:
     }
     void put_state(const std::shared_ptr<State>& state, const Stateid& otherwise);
     void put_state(const IoState& state, uint32_t share_access, const Stateid& otherwise = kAnonymousStateid);
+    void put_wanted(const Bitmap& attrs);
     void put_owner(uint64_t owner);
     void put_lock(const LockRange& range, bool wait, bool reclaim);
     xprt::Encoder& out() { return payload_.empty() ? head_ : tail_; }

@@ -8,6 +8,10 @@ using namespace std::chrono_literals;
 
 namespace {
 
+bool is_refusal(Status status) {
+    return status == Status::access || status == Status::perm;
+}
+
 bool refuses_stateid(Status status) {
     return status == Status::bad_stateid || status == Status::stale_stateid || status == Status::expired ||
            status == Status::admin_revoked || status == Status::deleg_revoked;
@@ -62,6 +66,8 @@ base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Openin
         } else if ((status == Status::rep_too_big_to_cache || status == Status::resource) &&
                    compound.cache_this()) {
             compound.allow_large_reply();
+        } else if (is_refusal(status) && compound.drop_acl(response->completed)) {
+            continue;  // FreeBSD and Ganesha give no attributes at all to a user who lacks ACE4_READ_ACL
         } else if (refuses_stateid(status) && !compound.uses().empty()) {
             for (const Compound::Use& use : compound.uses()) {
                 if (use.operation == response->completed) invalidate(*use.sent_for, use.sent);

@@ -41,8 +41,9 @@ public:
     // Gives everything back and ends the session. No Open may be left.
     base::Task<> stop();
 
-    // Rides out DELAY, GRACE and stateids that can be had again. Fails unless the operations that the
-    // COMPOUND needs have succeeded. The error may be kInDoubt or kOtherEpoch.
+    // Rides out DELAY, GRACE and stateids that can be had again, and does without an ACL that the caller may
+    // not read, unless a change has been made by then. Fails unless the operations that the COMPOUND needs
+    // have succeeded. The error may be kInDoubt or kOtherEpoch.
     base::Task<Answer> call(Compound& compound, const Caller& caller, Opening* opening = nullptr);
 
     // opens.cpp

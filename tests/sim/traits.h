@@ -22,6 +22,10 @@ struct Traits {
     bool keeps_removed_files = random.one_in(2);  // while they are open, as knfsd does
     bool notifies_lock_waiters = !random.one_in(4);
     bool mandatory_locks = random.one_in(3);  // a lock's holder must name it to read or write its bytes
+    // Where ACLs are guarded, a user may read those of some objects only, and gets no other attribute by
+    // asking for one. That can fail a READDIR too, or only its entry.
+    bool guards_acls = random.one_in(3);
+    bool fails_whole_listing = random.one_in(3);
     uint32_t short_io_odds = random.of({0, 0, 8});
     uint32_t busy_odds = random.of({0, 0, 0, 40});  // that an operation gets NFS4ERR_DELAY for no reason
 

@@ -14,6 +14,7 @@ enum Attribute : size_t {
     kFsid = 8,
     kLeaseTime = 10,
     kReadError = 11,
+    kAcl = 12,
     kHandle = 19,
     kFileId = 20,
     kMaxFileSize = 27,
@@ -51,6 +52,7 @@ bool put_attribute(xprt::Encoder& out, size_t attribute, const Inode& inode, con
         case kFsid: out(uint64_t{1}, uint64_t{1}); break;
         case kLeaseTime: out(static_cast<uint32_t>(Server::kLease.count())); break;
         case kReadError: out(Status::ok); break;
+        case kAcl: out(0U); break;
         case kHandle: out(handle_of(inode.number)); break;
         case kFileId: out(inode.number); break;
         case kMaxFileSize: out(uint64_t{1} << 30); break;
@@ -107,6 +109,10 @@ Execution::Settable Execution::take_settable() {
     return set;
 }
 
+bool Execution::refuses_acl(const Inode& inode, const Bitmap& wanted) const {
+    return wanted[kAcl] && traits_.guards_acls && (inode.number + who_.uid + traits_.slots) % 3 == 0;
+}
+
 void Execution::put_attributes(const Inode& inode, Bitmap wanted) {
     xprt::Encoder values;
     if (wanted[kSupported]) put_bitmap(values, supported(inode, traits_));
@@ -118,7 +124,9 @@ void Execution::put_attributes(const Inode& inode, Bitmap wanted) {
 }
 
 Status Execution::getattr() {
-    put_attributes(*current_, take_bitmap());
+    const Bitmap wanted = take_bitmap();
+    if (refuses_acl(*current_, wanted)) return Status::access;
+    put_attributes(*current_, wanted);
     return Status::ok;
 }
 

@@ -75,6 +75,7 @@ private:
     // attribute_operations.cpp
     Bitmap take_bitmap();
     Settable take_settable();
+    [[nodiscard]] bool refuses_acl(const Inode& inode, const Bitmap& wanted) const;
     void put_attributes(const Inode& inode, Bitmap wanted);
     Status getattr();
     Status setattr();

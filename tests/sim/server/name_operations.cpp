@@ -61,12 +61,15 @@ Status Execution::readdir() {
     for (const auto& [text, name] : current_->names) {
         if (name.target.get() != 0 && name.cookie > cookie) left[name.cookie] = {text, name.target.get()};
     }
+    for (const auto& [unused, entry] : left) {
+        if (traits_.fails_whole_listing && refuses_acl(disk_.at(entry.second), wanted)) return Status::access;
+    }
     const bool searchable = may(*current_, kMaySearch);
     out_(nfs::Verifier{});
     while (!left.empty() && out_.size() + kLargestEntry <= limit) {
         const auto entry = left.extract(left.begin());
         out_(true, entry.key(), entry.mapped().first);
-        if (searchable) {
+        if (searchable && !refuses_acl(disk_.at(entry.mapped().second), wanted)) {
             put_attributes(disk_.at(entry.mapped().second), wanted);
         } else {
             out_(1U, 1U << 11, 4U, Status::access);  // rdattr_error alone
