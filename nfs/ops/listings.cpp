@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/backoff.h"
 #include "base/log.h"
 
 namespace nfs {
@@ -12,6 +13,11 @@ namespace {
 constexpr uint64_t kEntriesWithAttributes = 2048;
 // Up to here, listing again costs little more than checking that nothing has changed.
 constexpr size_t kSmallDirectory = 256;
+constexpr size_t kMaxCachedPages = 4096;  // of one directory, whose cookies may go round in a loop
+
+bool refuses_cookie(const base::Result<PagePtr>& page) {
+    return failed_with(page, Status::not_same) || failed_with(page, Status::bad_cookie);
+}
 
 std::unordered_set<std::string> without_attributes(const ReaddirResult& listing) {
     std::unordered_set<std::string> names;
@@ -31,7 +37,10 @@ Outcome<PagePtr> Listings::page(NodeRef directory, Caller caller, Request reques
     if (const PagePtr page = use_.pages.find(*directory, request.cookie)) {
         while (!page->arrived) co_await use_.monitor.wait(page->arrival, caller, Reason::server);
         const bool enough = page->with_attributes || request.not_before == base::Time{};
-        if (page == use_.pages.find(*directory, request.cookie) && page->sent >= request.not_before && enough)
+        // Under another verifier, the same cookie may stand for another place.
+        const bool same_place = request.cookie == 0 || page->verifier == request.verifier;
+        if (page == use_.pages.find(*directory, request.cookie) && page->sent >= request.not_before &&
+            enough && same_place)
             co_return page;
     }
     co_return co_await fetch(*directory, caller, request);
@@ -135,21 +144,28 @@ Outcome<DirectoryRef> Listings::open(const NodeRef& directory, const Caller& cal
         if (!checked->current) use_.events.data_changed(*directory, Events::made_by(caller));
     }
     if (use_.config.cto) use_.nodes.resolve_doubt(*directory);  // which a change may have raised meanwhile
+    for (PagePtr each = use_.pages.arrived(*directory, 0); each && open->cached_.size() < kMaxCachedPages;) {
+        open->cached_.push_back(each);
+        each = each->eof ? nullptr : use_.pages.arrived(*directory, each->entries.back().cookie);
+    }
     use_.files.watch(open->watched, *directory, open->opener);
     co_return open;
 }
 
-Listings::Request Listings::following(const OpenDirectory& open, uint64_t cookie,
-                                      bool attributes_wanted) const {
+Listings::Request Listings::following(const OpenDirectory& open, uint64_t cookie, bool attributes_wanted) {
     Request request{.cookie = cookie, .max_bytes = cookie == 0 ? kFirstPageBytes : kPageBytes};
-    const PagePtr any = open.page_ ? open.page_ : use_.pages.arrived(*open.node, 0);
-    if (cookie != 0 && any) request.verifier = any->verifier;
+    if (cookie != 0) request.verifier = open.verifier_;
     request.with_attributes = open.entries_ < kEntriesWithAttributes || attributes_wanted;
     return request;
 }
 
 Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t cookie,
                                                 bool attributes_wanted) {
+    for (const PagePtr& each : std::exchange(open.cached_, {})) {
+        if (cookie != 0) open.trail_.extend(each->entries);
+        open.verifier_ = each->verifier;
+    }
+    if (cookie == 0) open.relisted_ = false;
     if (cookie == 0 && open.pages_ > 0) {  // rewinddir(3) shows the directory as it is now
         open.page_ = nullptr;
         const base::Result<> refreshed = co_await use_.calls.refresh(*open.node, open.opener);
@@ -170,12 +186,14 @@ Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t co
     }
     if (!open.page_ || cookie != open.page_->start) {
         if (!in_sequence) open.pages_ = open.entries_ = open.landmark_ = 0;
-        const Request request = following(open, cookie, attributes_wanted);
-        const base::Result<PagePtr> fetched = co_await page(open.node, open.opener, request);
+        const base::Result<PagePtr> fetched = co_await page_after(open, cookie, attributes_wanted);
         if (!fetched) co_return base::fail(fetched);
         open.page_ = *fetched;
     }
     const Page& present = *open.page_;
+    open.trail_.go_to(cookie);
+    if (!present.eof) open.trail_.extend(present.entries);
+    open.verifier_ = present.verifier;
     open.next_ = 0;
     open.entries_ += present.entries.size();
     if (goes_in_circles(open, in_sequence)) {
@@ -183,10 +201,51 @@ Outcome<std::span<const Listed>> Listings::read(OpenDirectory& open, uint64_t co
         open.page_ = nullptr;
         co_return base::fail(ELOOP);
     }
-    if (!present.eof)
+    if (!present.eof && !open.relisted_)
         use_.chores.spawn(
             page(open.node, open.opener, following(open, present.entries.back().cookie, attributes_wanted)));
     co_return std::span(present.entries);
+}
+
+Outcome<PagePtr> Listings::page_after(OpenDirectory& open, uint64_t cookie, bool attributes_wanted) {
+    constexpr unsigned kMaxAttempts = 64;
+    base::Result<PagePtr> found = fail(Status::bad_cookie);
+    const Request request = following(open, cookie, attributes_wanted);
+    if (!open.relisted_) found = co_await page(open.node, open.opener, request);
+    if (!refuses_cookie(found) || cookie == 0) co_return found;
+    open.trail_.go_to(cookie);
+    if (!open.trail_.known()) co_return found;
+
+    base::Backoff backoff(std::chrono::milliseconds(1), std::chrono::milliseconds(250));
+    for (unsigned attempt = 0; attempt < kMaxAttempts; ++attempt) {
+        found = co_await relist(open, cookie);
+        if (!refuses_cookie(found)) co_return found;
+        co_await use_.monitor.sleep(backoff.next(), open.opener, Reason::delay);
+    }
+    co_return base::fail(EIO, "a directory keeps changing before the server has listed it");
+}
+
+// Lists the directory from its start, for what the reader has not had. That is taken in one go, because a
+// reader that changes the directory as it goes would have every further cookie withdrawn too.
+Outcome<PagePtr> Listings::relist(OpenDirectory& open, uint64_t cookie) {
+    Trail::Rest rest(open.trail_);
+    const auto result = std::make_shared<Page>();
+    Request request{.with_attributes = false, .max_bytes = kPageBytes};
+    for (size_t listed = 0; !result->eof && rest.entries.size() < Pages::kMaxEntries;) {
+        if (listed > 2 * Trail::kMaxEntries) co_return base::fail(ELOOP, "the server's listing has no end");
+        const base::Result<PagePtr> page = co_await fetch(*open.node, open.opener, request);
+        if (!page) co_return page;
+        for (const Listed& entry : (*page)->entries) rest.offer(entry);
+        listed += (*page)->entries.size();
+        result->eof = (*page)->eof;
+        if (!result->eof) request.cookie = (*page)->entries.back().cookie;
+        request.verifier = (*page)->verifier;
+    }
+    result->start = cookie;
+    result->entries = std::move(rest.entries);
+    open.relisted_ = true;
+    use_.events.data_changed(*open.node, {});  // no front end may keep these cookies for other readers
+    co_return result;
 }
 
 // Counts the page that has just been reached. Brent's method finds a cycle of any length in constant memory.

@@ -3,6 +3,7 @@
 #include "nfs/cache/names.h"
 #include "nfs/cache/pages.h"
 #include "nfs/ops/open_files.h"
+#include "nfs/ops/trail.h"
 
 namespace nfs {
 
@@ -19,6 +20,11 @@ private:
     uint64_t pages_ = 0;  // read in sequence
     uint64_t entries_ = 0;
     uint64_t landmark_ = 0;  // an earlier page's cookie, to notice a server that goes in circles
+    // What was cached at the open, until the first read. A front end may serve the reader from its own copy.
+    std::vector<PagePtr> cached_;
+    Trail trail_;
+    Verifier verifier_{};    // that goes with the reader's cookies
+    bool relisted_ = false;  // they are this client's own, since the server has withdrawn its
 };
 
 // Reads directories.
@@ -67,7 +73,10 @@ private:
                                      Bitmap attrs, const Reply& first,
                                      const std::unordered_set<std::string>& refused);
     void record(Node& directory, const Reply& reply);
-    [[nodiscard]] Request following(const OpenDirectory& open, uint64_t cookie, bool attributes_wanted) const;
+    Outcome<PagePtr> page_after(OpenDirectory& open, uint64_t cookie, bool attributes_wanted);
+    Outcome<PagePtr> relist(OpenDirectory& open, uint64_t cookie);
+    [[nodiscard]] static Request following(const OpenDirectory& open, uint64_t cookie,
+                                           bool attributes_wanted);
     [[nodiscard]] static bool goes_in_circles(OpenDirectory& open, bool in_sequence);
 
     Uses use_;

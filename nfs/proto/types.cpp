@@ -49,6 +49,7 @@ constexpr auto kMeanings = std::to_array<Meaning>({
     {10021, "MINOR_VERS_MISMATCH", EPROTONOSUPPORT},
     {10022, "STALE_CLIENTID", EIO},
     {10025, "BAD_STATEID", EIO},
+    {10027, "NOT_SAME", EIO},
     {10028, "LOCK_RANGE", EINVAL},
     {10029, "SYMLINK", ELOOP},
     {10032, "ATTRNOTSUPP", EOPNOTSUPP},

@@ -78,6 +78,7 @@ enum class Status : uint32_t {
     inval = 22,
     stale = 70,
     badhandle = 10001,
+    bad_cookie = 10003,
     notsupp = 10004,
     delay = 10008,
     denied = 10010,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nfs/proto/types.h"
 #include "tests/sim/random.h"
 
 namespace sim {
@@ -26,6 +27,10 @@ struct Traits {
     // asking for one. That can fail a READDIR too, or only its entry.
     bool guards_acls = random.one_in(3);
     bool fails_whole_listing = random.one_in(3);
+    // If not NFS4_OK: each change to a directory reorders it and renumbers its cookies, and old ones get
+    // this.
+    nfs::Status old_cookies =
+        random.of({nfs::Status::ok, nfs::Status::ok, nfs::Status::not_same, nfs::Status::bad_cookie});
     uint32_t short_io_odds = random.of({0, 0, 8});
     uint32_t busy_odds = random.of({0, 0, 0, 40});  // that an operation gets NFS4ERR_DELAY for no reason
 

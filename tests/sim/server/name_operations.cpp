@@ -8,6 +8,21 @@ namespace {
 
 constexpr uint32_t kMayChangeNames = kMayWrite | kMaySearch;
 
+using Listing = std::map<uint64_t, std::pair<std::string_view, Ino>>;  // by cookie
+
+// In generation 0 an entry keeps its cookie. Each other one has an order of its own, and counts from 3.
+Listing listing_of(const Inode& directory, uint64_t generation) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    Listing entries, renumbered;
+    for (const auto& [text, name] : directory.names) {
+        const uint64_t place = generation == 0 ? name.cookie : (name.cookie ^ generation) * kGoldenRatio;
+        if (name.target.get() != 0) entries[place] = {text, name.target.get()};
+    }
+    if (generation == 0) return entries;
+    for (const auto& [place, entry] : entries) renumbered.emplace(renumbered.size() + 3, entry);
+    return renumbered;
+}
+
 }  // namespace
 
 Status Execution::putrootfh() {
@@ -52,20 +67,21 @@ Status Execution::lookup() {
 Status Execution::readdir() {
     constexpr size_t kLargestEntry = 400;
     const auto cookie = in_.get<uint64_t>();
-    in_.fixed(12);  // the verifier and dircount
+    const auto verifier = in_.get<uint64_t>();
+    in_.fixed(4);  // dircount
     const size_t limit = out_.size() + in_.get<uint32_t>();
     const Bitmap wanted = take_bitmap();
     if (!may(*current_, kMayRead)) return Status::access;
+    const uint64_t generation = traits_.old_cookies != Status::ok ? current_->change : 0;
+    if (cookie != 0 && verifier != generation) return traits_.old_cookies;
 
-    std::map<uint64_t, std::pair<std::string_view, Ino>> left;
-    for (const auto& [text, name] : current_->names) {
-        if (name.target.get() != 0 && name.cookie > cookie) left[name.cookie] = {text, name.target.get()};
-    }
+    Listing left = listing_of(*current_, generation);
+    left.erase(left.begin(), left.upper_bound(cookie));
     for (const auto& [unused, entry] : left) {
         if (traits_.fails_whole_listing && refuses_acl(disk_.at(entry.second), wanted)) return Status::access;
     }
     const bool searchable = may(*current_, kMaySearch);
-    out_(nfs::Verifier{});
+    out_(generation);
     while (!left.empty() && out_.size() + kLargestEntry <= limit) {
         const auto entry = left.extract(left.begin());
         out_(true, entry.key(), entry.mapped().first);
