@@ -87,27 +87,23 @@ Outcome<> Locker::await_lock(const FileAccess& file, const Caller& caller, const
         co_await unlock(*file.node, caller, request.owner, request.range);
     }
     // The server queues a waiter under its lock-owner, so that must stay the same from one LOCK to the next.
-    const auto listed =
-        waiters_.emplace(file.node.get(), Waiter{use_.locks.obtain(file, request.owner, caller.party)});
-    Waiter& waiter = listed->second;
-    ++waiter.lock->users;
-    const base::Result<> outcome = co_await poll(waiter, file, caller, request, interrupt);
-    --waiter.lock->users;
-    waiters_.erase(listed);
+    const std::shared_ptr<Lock> lock = use_.locks.obtain(file, request.owner, caller.party);
+    ++lock->users;
+    const base::Result<> outcome = co_await poll(*lock, file, caller, request, interrupt);
+    --lock->users;
     use_.locks.tidy(*file.node, request.owner);
     co_return outcome;
 }
 
-// CB_NOTIFY_LOCK is only a hint, so a waiter also asks from time to time.
-Outcome<> Locker::poll(Waiter& waiter, const FileAccess& file, const Caller& caller, LockRequest request,
+Outcome<> Locker::poll(const Lock& lock, const FileAccess& file, const Caller& caller, LockRequest request,
                        const std::stop_token& interrupt) {
-    const std::stop_callback on_interrupt(interrupt, [&waiter] { waiter.wake(); });
-    for (base::Backoff backoff(20ms, 1s); !interrupt.stop_requested();) {
-        waiter.woken = false;
+    LockWaiters::Waiter waiter(waiters_, *file.node, lock, request.range);
+    const std::stop_callback on_interrupt(interrupt, [&waiter] { waiter.interrupt(); });
+    while (true) {
+        co_await waiter.await_turn(caller);
+        if (waiter.interrupted()) break;
         const base::Result<> outcome = co_await try_lock(file, caller, request);
         if (!is_denied(outcome)) co_return outcome;
-        const base::Time next_poll = base::now() + backoff.next();
-        if (!waiter.woken) co_await use_.monitor.wait(waiter.changed, caller, Reason::lock, next_poll);
     }
     // A LOCK that does not wait takes this one out of the server's queue (RFC 8881, section 9.6).
     request.wait = false;
@@ -128,7 +124,8 @@ Outcome<> Locker::lock(const FileAccess& file, const Caller& caller, const LockR
         outcome = co_await patiently<void>(use_.monitor, caller, request.patience, ask, is_denied);
     }
     if (!outcome) co_return outcome;
-    if (request.range.type == LockType::read) hand_over(node);  // it may have replaced a write lock
+    if (request.range.type == LockType::read)
+        waiters_.note_released(node, request.range);  // it may have replaced a write lock
     if (!use_.nodes.delegated(node, base::now())) {
         use_.nodes.invalidate(node);
         // The lock is held whatever comes of this, and without it the attributes stay expired.
@@ -146,7 +143,8 @@ Outcome<> Locker::unlock(const Node& node, const Caller& caller, LockOwner owner
     const base::Result<> outcome = co_await use_.client.unlock(lock, caller, range);
     --lock->users;
     use_.locks.tidy(node, owner);
-    hand_over(node);
+    range.type = LockType::none;
+    waiters_.note_released(node, range);
     co_return outcome;
 }
 
@@ -171,24 +169,6 @@ base::Task<> Locker::keep_unlocking(std::shared_ptr<Lock> lock, Caller caller) {
         const base::Result<> outcome = co_await use_.client.unlock(lock, caller, everything);
         if (outcome || outcome.error().status != 0) break;
         co_await base::sleep(200ms);
-    }
-}
-
-// Where the server calls its waiters in turn, ours wait for that. Waking them here would let them pass the
-// lock round among themselves before another client hears that it is free.
-void Locker::hand_over(const Node& node) {
-    if (server_notifies_) return;
-    for (auto [next, end] = waiters_.equal_range(&node); next != end; ++next) next->second.wake();
-}
-
-// The turn of an owner that no longer waits goes to all who do.
-void Locker::notify(const Node& node, uint64_t owner) {
-    server_notifies_ = true;
-    const auto [first, end] = waiters_.equal_range(&node);
-    const auto is_named = [owner](const auto& each) { return each.second.lock->owner == owner; };
-    const bool known = std::any_of(first, end, is_named);
-    for (auto next = first; next != end; ++next) {
-        if (!known || is_named(*next)) next->second.wake();
     }
 }
 

@@ -3,6 +3,7 @@
 #include <stop_token>
 
 #include "nfs/io/writer.h"
+#include "nfs/ops/lock_waiters.h"
 #include "nfs/ops/turns.h"
 
 namespace nfs {
@@ -21,7 +22,7 @@ public:
         LockTable& locks;
     };
 
-    explicit Locker(Uses uses) : use_(uses), releases_(uses.monitor) {}
+    explicit Locker(Uses uses) : use_(uses), releases_(uses.monitor), waiters_(uses.monitor) {}
 
     Outcome<LockConflict> test(const FileAccess& file, const Caller& caller, const LockRequest& request);
     // Afterwards no cache holds anything from before the lock.
@@ -32,34 +33,21 @@ public:
     // Drops the locks that end with the open file. Requests that come meanwhile wait for that.
     base::Task<> release(const FileAccess& file);
     // The server says that the lock which a lock-owner waits for may have become free.
-    void notify(const Node& node, uint64_t owner);
+    void notify(const Node& node, uint64_t owner) { waiters_.notify(node, owner); }
 
 private:
-    struct Waiter {
-        void wake() {
-            woken = true;
-            changed.notify_all();
-        }
-
-        std::shared_ptr<Lock> lock;
-        bool woken = false;
-        base::Condition changed;
-    };
-
     Outcome<LockConflict> try_test(const FileAccess& file, const Caller& caller, const LockRequest& request);
     Outcome<> try_lock(const FileAccess& file, const Caller& caller, const LockRequest& request);
     Outcome<> await_lock(const FileAccess& file, const Caller& caller, const LockRequest& request,
                          const std::stop_token& interrupt);
-    Outcome<> poll(Waiter& waiter, const FileAccess& file, const Caller& caller, LockRequest request,
+    Outcome<> poll(const Lock& lock, const FileAccess& file, const Caller& caller, LockRequest request,
                    const std::stop_token& interrupt);
-    void hand_over(const Node& node);
     base::Task<> await_releases(const Node& node, const Caller& caller);
     base::Task<> keep_unlocking(std::shared_ptr<Lock> lock, Caller caller);
 
     Uses use_;
     Turns releases_;
-    std::multimap<const Node*, Waiter> waiters_;
-    bool server_notifies_ = false;  // it has sent a CB_NOTIFY_LOCK
+    LockWaiters waiters_;
 };
 
 }  // namespace nfs

@@ -4,7 +4,7 @@ add_executable(sim
   server/name_operations.cpp server/server.cpp server/session_operations.cpp server/state_operations.cpp
   workload/contents.cpp workload/history.cpp workload/links.cpp workload/locks.cpp workload/logs.cpp
   workload/names.cpp workload/permissions.cpp workload/process.cpp workload/replacement.cpp
-  workload/scratch.cpp)
+  workload/contention.cpp workload/scratch.cpp)
 target_link_libraries(sim PRIVATE nfs)
 set_target_properties(sim PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
 

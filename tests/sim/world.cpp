@@ -207,8 +207,10 @@ base::Task<Summary> Run::play() {
         for (Process& process : processes_) co_await use_restored_export(process);
     }
     for (const auto& scenario : scenarios_) scenario->finish();
-    if (world_.network.was_calm() && !world_.network.has_lost_export() && random_.one_in(4))
+    if (world_.network.was_calm() && !world_.network.has_lost_export() && random_.one_in(4)) {
         co_await check_thrift(processes_.front());
+        co_await check_contention(processes_);
+    }
     for (Machine& machine : world_.machines) tasks.spawn(stop(machine));
     co_await tasks.join();
     co_await world_.server.stop();

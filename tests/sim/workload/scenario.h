@@ -23,4 +23,7 @@ std::unique_ptr<Scenario> links_scenario(World& world);
 std::unique_ptr<Scenario> permissions_scenario(World& world);
 std::unique_ptr<Scenario> scratch_scenario(World& world);
 
+// Runs by itself, on a network without faults.
+base::Task<> check_contention(std::deque<Process>& processes);
+
 }  // namespace sim
