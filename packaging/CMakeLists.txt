@@ -1,4 +1,5 @@
 install(TARGETS rdma-fuse)
+install(PROGRAMS rdma-fuse-generator DESTINATION lib/systemd/system-generators)
 install(FILES completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME rdma-fuse)
 install(FILES ../CHANGELOG.md TYPE DOC)
 install(FILES ../README.md TYPE DOC OPTIONAL)

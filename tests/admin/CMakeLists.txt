@@ -8,5 +8,6 @@ if(NOT SANITIZE)
   set_tests_properties(admin PROPERTIES FIXTURES_REQUIRED package)
 
   add_test(NAME admin_install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
-  set_tests_properties(admin_install PROPERTIES LABELS unit)
+  add_test(NAME admin_units COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/units ${PROJECT_SOURCE_DIR}/packaging/rdma-fuse-generator)
+  set_tests_properties(admin_install admin_units PROPERTIES LABELS unit)
 endif()
