@@ -34,9 +34,10 @@ either type as *fuse.rdma-fuse*. *rdma-fuse*(8) has the options and exit codes.
 
 If the export is on the mount point already, through this client or the
 kernel's, the helper succeeds and changes nothing, whatever the options. A mount
-whose daemon has died is replaced. *mount -a* runs the helper for each of root's
-mounts, because the mount table gives their root as _/rdma-fuse_. *findmnt*(8)
-shows that in brackets after the source, unless given *-v*.
+whose daemon has died is replaced, though bind mounts of it must be made again.
+*mount -a* runs the helper for each of root's mounts, because the mount table
+gives their root as _/rdma-fuse_. *findmnt*(8) shows that in brackets after the
+source, unless given *-v*.
 
 A line with *user* in *fstab*(5) is mounted by a daemon that runs as that user.
 They need write access to the mount point, and nobody else can use the mount.
@@ -62,10 +63,12 @@ the helper only if given *-c*.
 
 # SYSTEMD
 
-Give each line *\_netdev*, or systemd takes it for a local disk and mounts it
-before the network is up. In a mount unit, use *Type=rdma-fuse* and put
-*\_netdev* in *Options=*. In place of *bg*, which systemd only knows for the
-kernel's client, use *nofail* or *x-systemd.automount*.
+systemd knows only the kernel's client for a network file system. So
+*rdma-fuse-generator* has it order each line of *fstab*(5) after the network, and
+treat *bg* as it does for NFS. It works when installed under _/usr_ or
+_/usr/local_. Otherwise give each line *\_netdev*, and use *nofail* in place of
+*bg*. In a mount unit of your own, use *Type=rdma-fuse* and put *\_netdev* in
+*Options=*.
 
 A mount unit keeps its daemon. When root mounts by hand or through autofs, the
 daemon moves to a unit of its own, *rdma-fuse-*_PID_*.scope*. It thus survives a

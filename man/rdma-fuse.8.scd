@@ -17,15 +17,16 @@ rdma-fuse - mount an NFS export over RDMA, from user space
 FUSE, and speaks RPC-over-RDMA on queue pairs of its own. The command goes to
 the background, and exits 0 only once the mount is usable. *umount*(8) ends it.
 
-_SERVER_ is a host name, an IPv4 address, or an IPv6 address in brackets. _PATH_
+_SERVER_ is a host name, an IPv4 address, or an IPv6 address in brackets. Of
+several names joined by commas, the first is used. _PATH_
 starts at the server's NFSv4 root, with or without its first slash. Symbolic
 links in it are followed, and an absolute one starts at that root too.
 
-To move a line of *fstab*(5) from the kernel's client, change its type and add
-*\_netdev*:
+To move a line of *fstab*(5) from the kernel's client, change its type. Add
+*proto=tcp* if it is meant for TCP and does not say so.
 
 ```
-server:/data  /data  rdma-fuse  vers=4.2,proto=rdma,hard,_netdev,nofail  0 0
+server:/data  /data  rdma-fuse  vers=4.2,proto=rdma,hard,nofail  0 0
 ```
 
 A mount made by root admits every user, each with their own credentials. An
@@ -99,8 +100,8 @@ its own network namespace.
 # OPTIONS
 
 Names and meanings follow *nfs*(5). Of several options of one kind, the last
-wins. A _SIZE_ is in bytes, or ends in K, M or G. _/etc/nfsmount.conf_ is not
-read.
+wins. A _SIZE_ is in bytes, or ends in K, M or G. Options from
+the file *nfsmount.conf*(5) apply too, unless the mount gives its own.
 
 ## Protocol and connections
 
@@ -256,7 +257,8 @@ read.
 	root can set it.
 
 *context*=_LABEL_, *fscontext*=_LABEL_, *defcontext*=_LABEL_, *rootcontext*=_LABEL_
-	SELinux labels, as in *mount*(8).
+	SELinux labels, as in *mount*(8). On root's mounts *rootcontext* labels a
+	directory that nobody sees; use *context*.
 
 ## Others
 
@@ -274,7 +276,7 @@ read.
 
 ## Accepted without effect
 
-*defaults*, *auto*, *noauto*, *\_netdev*, *nofail*, *user*, *nouser*, *user*=_NAME_, *users*, *nousers*, *owner*, *noowner*, *group*, *nogroup*, *comment*=_TEXT_
+*defaults*, *auto*, *noauto*, *\_netdev*, *nofail*, *user*, *nouser*, *user*=_NAME_, *users*, *nousers*, *owner*, *noowner*, *group*, *nogroup*, *comment*=_TEXT_, *helper*=_NAME_, *uhelper*=_NAME_
 	These, and all that start with x- or X-, are for *mount*(8) and systemd.
 
 *relatime*, *norelatime*, *strictatime*, *nostrictatime*, *diratime*, *nodiratime*, *lazytime*, *nolazytime*, *iversion*, *noiversion*, *mand*, *nomand*, *dirsync*, *silent*, *loud*
@@ -323,5 +325,5 @@ replaces the dead mount.
 
 # SEE ALSO
 
-*mount.rdma-fuse*(8), *nfs*(5), *fstab*(5), *mountstats*(8), *fusermount3*(1),
-and _share/doc/rdma-fuse/docs/troubleshooting.md_, which explains each message.
+*mount.rdma-fuse*(8), *nfs*(5), *nfsmount.conf*(5), *fstab*(5), *mountstats*(8),
+*fusermount3*(1), and _share/doc/rdma-fuse/docs/troubleshooting.md_, which explains each message.

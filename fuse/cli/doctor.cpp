@@ -9,6 +9,7 @@
 #include "fuse/daemon/mount_table.h"
 #include "fuse/daemon/process.h"
 #include "fuse/options/advice.h"
+#include "fuse/options/site_options.h"
 #include "fuse/options/values.h"
 #include "nfs/volume.h"
 #include "xprt/devices.h"
@@ -197,11 +198,20 @@ private:
     std::vector<std::shared_ptr<xprt::Connection>> connections_;
 };
 
+// It gives systemd the _netdev that a line lacks.
+bool has_generator() {
+    return std::ranges::any_of(std::array{"/etc", "/usr/local/lib", "/usr/lib"}, [](const char* prefix) {
+        return access(fmt::format("{}/systemd/system-generators/rdma-fuse-generator", prefix).c_str(),
+                      X_OK) == 0;
+    });
+}
+
 // Empty if the line is sound.
 std::string fault_in(const FstabEntry& entry) try {
-    static_cast<void>(parse_options(entry.source, entry.options, {.root = true, .mount_command = true}));
-    return entry.netdev ? ""
-                        : "it lacks _netdev; add that, or systemd will mount it before the network is up";
+    static_cast<void>(parse_over_site_options(entry.source, entry.mountpoint, entry.options,
+                                              {.root = true, .mount_command = true}));
+    if (entry.netdev || has_generator()) return "";
+    return "it lacks _netdev; add that, or systemd will mount it before the network is up";
 } catch (const Failure& failure) {
     return failure.what();
 }
@@ -214,7 +224,8 @@ void check_fstab(const std::string& source) {
              fmt::format("mount(8) cannot read line {}; write a space in a name as \\040", number));
     for (const FstabEntry& entry : fstab.entries) {
         const std::string fault = fault_in(entry), which = "the line for " + printable(entry.mountpoint);
-        if (fault.empty() && entry.wanted) line("ok", "fstab", which + " has _netdev and valid options");
+        if (fault.empty() && entry.wanted)
+            line("ok", "fstab", which + " has valid options, and waits for the network");
         if (fault.empty()) continue;
         const std::string advice = fmt::format("{}: {}", which, fault);
         if (entry.wanted) failed("fstab", advice);

@@ -11,6 +11,7 @@
 #include "fuse/cli/admin.h"
 #include "fuse/cli/doctor.h"
 #include "fuse/daemon/daemon.h"
+#include "fuse/options/site_options.h"
 #include "fuse/options/values.h"
 
 namespace fuse {
@@ -108,7 +109,8 @@ void enter_namespace(const Arguments& arguments) {
 
 Exit mount(const Arguments& arguments, Launch launch, bool fake) {
     const Invoker invoker = Invoker::current(launch.by_mount_command);
-    Options options = parse_options(arguments.operands[0], arguments.options, invoker);
+    Options options =
+        parse_over_site_options(arguments.operands[0], arguments.operands[1], arguments.options, invoker);
     for (const std::string& warning : options.warnings) say(warning);
     enter_namespace(arguments);
     options.spec.mountpoint = resolve_path(arguments.operands[1]);
@@ -180,7 +182,7 @@ Exit stats_command(std::span<char*> argv) {
 
 Exit doctor_command(std::span<char*> argv) {
     const Arguments arguments(argv, {kDoctorUsage, "o:"});
-    return doctor(parse_options(arguments.operands[0], arguments.options));
+    return doctor(parse_over_site_options(arguments.operands[0], "", arguments.options, Invoker::current()));
 }
 
 // The helpers are links to this program.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "fuse/options/failure.h"
 #include "fuse/options/values.h"
 
@@ -103,6 +104,14 @@ void check_transport_security(Draft&, S s) {
         refuse("TLS is not supported, and the traffic would not be encrypted; use the kernel client");
 }
 
+// mount.nfs passes over a value that it cannot read.
+void set_retry(Draft& d, S s) try {
+    d.retry = std::chrono::minutes(std::min<uint64_t>(parse_number(s.value, 0, UINT64_MAX), 10'000'000));
+} catch (const Failure&) {
+    d.warnings.push_back(
+        fmt::format("ignoring retry={}, which is not a number of minutes", base::printable(s.value)));
+}
+
 void set_log_level(Draft& d, S s) {
     const std::string_view level = s.name == "debug" ? s.name : s.value;
     d.log_level = static_cast<base::log::Level>(parse_choice(level, {"debug", "info", "warning", "error"}));
@@ -134,10 +143,7 @@ constexpr Option kOptions[] = {
      [](Draft& d, S s) { d.config.retrans = std::min<uint64_t>(parse_number(s.value, 0, kMaxCount), 1000); }},
     {"fg bg", "if the server is away, fail (default) or go on trying in the background",
      [](Draft& d, S s) { d.retry_in_background = s.name == "bg"; }},
-    {"retry=MINUTES", "how long to try to mount (0; 2 in a systemd mount unit; 10000 with bg)",
-     [](Draft& d, S s) {
-         d.retry = std::chrono::minutes(std::min<uint64_t>(parse_number(s.value, 0, kMaxCount), 10'000'000));
-     }},
+    {"retry=MINUTES", "how long to try to mount (0; 2 in a systemd mount unit; 10000 with bg)", set_retry},
 
     {"rsize=SIZE", "the largest READ (1M)", [](Draft& d, S s) { d.config.rsize = transfer_size(s); }},
     {"wsize=SIZE", "the largest WRITE (1M)", [](Draft& d, S s) { d.config.wsize = transfer_size(s); }},
@@ -194,7 +200,8 @@ constexpr Option kOptions[] = {
     {"loglevel=LEVEL debug", "error, warning, info (default) or debug, which traces each call",
      set_log_level},
 
-    {"defaults [no]auto _netdev nofail [no]user user=NAME [no]users [no]owner [no]group comment=TEXT",
+    {"defaults [no]auto _netdev nofail [no]user user=NAME [no]users [no]owner [no]group comment=TEXT "
+     "helper=NAME uhelper=NAME",
      "for mount(8) and systemd, like every x-* option"},
     {"[no]relatime [no]strictatime [no]diratime [no]lazytime [no]iversion [no]mand dirsync silent loud",
      "they change nothing on NFS"},

@@ -98,7 +98,7 @@ void read_list(Draft& draft, std::string list) {
             unknown.push_back(unknown_option(name, spellings));
             continue;
         }
-        if (match->takes_value ? value.empty() : has_value)
+        if (match->takes_value ? value.empty() && match->option->apply : has_value)
             throw Failure(Exit::usage, "option {}: write it as {}", name, match->form);
         try {
             if (match->option->apply) match->option->apply(draft, {name, value, match->on});
@@ -151,11 +151,14 @@ Invoker Invoker::current(bool mount_command) {
 Source parse_source(std::string_view source) {
     const bool bracketed = source.starts_with('[');
     const size_t end = source.find(bracketed ? "]:" : ":");
-    const std::string_view host = bracketed ? source.substr(1, end - 1) : source.substr(0, end);
+    // Of a list of replicas, mount.nfs takes the first.
+    const std::string_view host =
+        bracketed ? source.substr(1, end - 1) : source.substr(0, std::min(end, source.find(',')));
     const size_t last_colon = source.substr(0, source.find('/')).rfind(':');
     if (!bracketed && (family_of(source.substr(0, last_colon)) == AF_INET6 || family_of(source) == AF_INET6))
         throw Failure(Exit::usage, "put the IPv6 address in brackets, as in [2001:db8::1]:/data");
-    if (end == std::string_view::npos || host.empty() || host.find('/') != std::string_view::npos)
+    if (end == std::string_view::npos || host.empty() || host.find('/') != std::string_view::npos ||
+        source.starts_with("nfs://"))
         throw Failure(Exit::usage, "'{}' is not of the form SERVER:/PATH", printable(source));
 
     Source parsed{std::string(host), ""};

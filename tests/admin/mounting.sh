@@ -88,7 +88,7 @@ test_remount() {
 
 test_set_user_id_programs_work_as_the_line_says() {
     install -m 4755 /usr/bin/id "$EXPORT/data/id"
-    mount -t rdma-fuse -o defaults server:/data /data
+    mount -t rdma-fuse -o defaults,nconnect=1 server:/data /data
     expect 0 '^0$' as_user /data/id -u
     mount -o remount,nosuid /data
     expect 0 '^65534$' as_user /data/id -u
@@ -100,7 +100,7 @@ test_mount_a_leaves_a_kernel_mount_of_the_line_alone() {
     ln -sfn /data "$EXPORT/link"
     local source
     for source in server:data server:/link; do
-        fstab "$source /data nfs4 proto=rdma,port=20049"
+        fstab "$source /data nfs4 proto=rdma,port=20049,nconnect=1"
         mount -a
         sed -i s/nfs4/rdma-fuse/ /etc/fstab
         expect 0 '^$' mount -a
@@ -114,13 +114,17 @@ test_mount_a_leaves_a_kernel_mount_of_the_line_alone() {
 
 test_mount_a_with_bind_mounts_and_a_covered_mount() {
     mkdir -p "$EXPORT/data/part"
-    fstab 'server:/data /data rdma-fuse _netdev' '/data/part /mnt none bind' 'cover /data tmpfs defaults'
+    fstab 'server:/data /data rdma-fuse nconnect=1' '/data/part /mnt none bind'
     mount -a
-    local table
-    table=$(</proc/self/mountinfo)
     expect 0 '^$' mount -a
-    diff <(grep rdma-fuse <<<"$table") <(grep rdma-fuse /proc/self/mountinfo)
-    umount /data /mnt /data
+    expect 0 '^2$' grep -c fuse.rdma-fuse /proc/mounts
+    umount /mnt
+    fstab 'server:/data /data rdma-fuse nconnect=1' 'cover /data tmpfs defaults'
+    mount -a
+    expect 0 '^$' mount -a
+    expect 0 '^fuse.rdma-fuse.tmpfs$' findmnt -n -o FSTYPE /data
+    umount /data
+    umount /data
     server_has_no_clients
 }
 
@@ -128,10 +132,10 @@ test_an_export_that_becomes_writable() {
     mkdir -p "$EXPORT/thawing" /mnt/bound /mnt/kept /mnt/eager
     mount -t tmpfs thawing "$EXPORT/thawing"
     exportfs -o ro,fsid=7 "*:$EXPORT/thawing"
-    mount -t rdma-fuse server:/thawing /data
-    mount -t rdma-fuse -o actimeo=1 server:/thawing /mnt/eager
+    mount -t rdma-fuse -o nconnect=1 server:/thawing /data
+    mount -t rdma-fuse -o nconnect=1,actimeo=1 server:/thawing /mnt/eager
     mount --bind /mnt/eager /mnt/bound
-    mount -t rdma-fuse -o actimeo=1 server:/thawing /mnt/kept
+    mount -t rdma-fuse -o nconnect=1,actimeo=1 server:/thawing /mnt/kept
     mount -o remount,ro /mnt/kept
     expect 1 '^$' as_user test -w /data
     expect 0 ' ro,relatime' rdma-fuse status /data
@@ -143,8 +147,17 @@ test_an_export_that_becomes_writable() {
     expect 0 $'^remounted\nunasked$' ls "$EXPORT/thawing"
     eventually grep -q ' /mnt/kept .* rw,user_id' /proc/self/mountinfo
     expect 1 'Read-only' touch /mnt/kept/refused
-    umount /data /mnt/bound /mnt/eager /mnt/kept
+    umount -c /data /mnt/bound /mnt/eager /mnt/kept
     exportfs -u "*:$EXPORT/thawing"
+}
+
+test_nfsmount_conf_applies() {
+    trap 'rm /etc/nfsmount.conf' EXIT
+    printf '%s\n' '[ Server "server" ]' 'Proto=Tcp' 'rsize=32k' '[ MountPoint "/mnt" ]' 'Sec=krb5p' >/etc/nfsmount.conf
+    refused 1 'only sec=sys.*nfsmount.conf adds' mount -t rdma-fuse server:/data /mnt
+    mount -t rdma-fuse -o rsize=65536 server:/data /data
+    expect 0 'proto=tcp,.*rsize=65536' rdma-fuse status /data
+    umount /data
 }
 
 test_user_mounts() {

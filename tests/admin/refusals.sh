@@ -51,6 +51,8 @@ test_doctor_on_a_sound_path() {
     for step in FUSE device memlock route MTU listener version export transfer fstab; do pattern+="ok +$step .*"; done
     expect 0 "${pattern}warn +fstab +the line for /other: option vers=3" rdma-fuse doctor server:/data
     fstab 'server:/data /data fuse.rdma-fuse defaults'
+    expect 0 'ok +fstab .*waits for the network' rdma-fuse doctor server:/data
+    chmod -x /usr/lib/systemd/system-generators/rdma-fuse-generator
     expect 32 'ok +transfer +1024 KiB.*FAIL +fstab .*lacks _netdev' rdma-fuse doctor server:/data -o proto=tcp
     server_has_no_clients
 }

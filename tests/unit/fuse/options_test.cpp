@@ -10,6 +10,7 @@
 #include "fuse/options/advice.h"
 #include "fuse/options/failure.h"
 #include "fuse/options/option_table.h"
+#include "fuse/options/site_options.h"
 #include "fuse/options/values.h"
 
 namespace fuse {
@@ -83,6 +84,7 @@ TEST(Options, SettleIntoWhatIsInForce) {
         {"actimeo=9,acregmax=20", "acregmin=9,acregmax=20,acdirmin=9,acdirmax=9"},
         {"rsize=0x10000,timeo=0100,retrans=+3", "rsize=65536,timeo=64,retrans=3"},
         {"retrans=2147483647,actimeo=4294967295,retry=99999999", "retrans=1000,acregmax=2147483647"},
+        {"user=,uhelper=udisks2,retry=-1", "hard"},
         {"acdirmax=5", "acdirmin=5"},
         {"write=wait", "sync"},
         {"rdirplus=none,nolock", "nordirplus,local_lock=none"},
@@ -159,6 +161,7 @@ TEST(Options, AreRefusedByNameWithTheReason) {
 
 TEST(Options, SloppyWarnsOfWhatItPassesOver) {
     EXPECT_THAT(parse("zebra=1,sloppy").warnings, ElementsAre(HasSubstr("'zebra'")));
+    EXPECT_THAT(parse("retry=-1").warnings, ElementsAre(HasSubstr("retry=-1")));
 }
 
 TEST(Options, PermissionsFollowWhoMounts) {
@@ -225,6 +228,7 @@ TEST(Source, NamesAServerAndAPath) {
     const std::array<const char*, 3> cases[] = {
         {"a.example:/", "a.example", "/"},
         {"a:", "a", "/"},
+        {"a,b:/x,y", "a", "/x,y"},
         {"a:x:y/../z", "a", "/x:y/../z"},
         {"a://my data/./b:c//", "a", "/my data/b:c"},
         {"[fe80::1%eth0]:/x/", "fe80::1%eth0", "/x"},
@@ -236,11 +240,29 @@ TEST(Source, NamesAServerAndAPath) {
         EXPECT_EQ(options.config.path, path);
         EXPECT_EQ(options.config.family, source[0] == '[' ? AF_INET6 : AF_INET);
     }
-    for (const char* source : {"", "a", ":/x", "/a:/x", "[", "[::1", "[::1]/x", "[]:/x"})
+    for (const char* source : {"", "a", "nfs://a/x", ":/x", "/a:/x", "[", "[::1", "[::1]/x", "[]:/x"})
         EXPECT_THAT(refusal("", source), HasSubstr("SERVER:/PATH")) << source;
     EXPECT_THAT(refusal("", "fd00::1:/x"), HasSubstr("brackets"));
     EXPECT_THAT(refusal("", "fd00::1:x"), HasSubstr("brackets"));
     EXPECT_THAT(refusal("proto=rdma6", "192.0.2.1:/"), HasSubstr("not an IPv6 address"));
+}
+
+TEST(SiteOptions, GoFromTheWeakestSectionToTheStrongest) {
+    const std::string file = fmt::format("{}/nfsmount-{}.conf", testing::TempDir(), getpid());
+    std::filesystem::create_directory(file + ".d");
+    std::ofstream(file)
+        << "[ MountPoint \"/My Data\" ]\r\n Background = True # why\r\nAc=False\r\n"
+           "[Server \"other\"]\nSec=krb5\n"
+           "[ Server \"SERVER\" ]\nrsize=32K\nHard=false\nDefaultproto=Tcp\n"
+           "; Proto=udp\n[ NFSMount_Global_Options ]\nDefaultvers=4\nSloppy=False\ntimeo=\"7\"";
+    std::ofstream(file + ".d/a.conf") << "[NFSMount_Global_Options]\ntimeo=8\n[Server \"bad\"]\nhard\n";
+    std::ofstream(file + ".d/a.conf.old") << "[NFSMount_Global_Options]\ntimeo=9\n";
+    EXPECT_EQ(site_options("server", "/my data", file), "proto=tcp,timeo=7,timeo=8,rsize=32k,soft,bg,noac");
+    EXPECT_EQ(site_options("third", "/mnt", file), "timeo=7,timeo=8");
+    EXPECT_THROW(static_cast<void>(site_options("bad", "/mnt", file)), Failure);
+    std::filesystem::remove_all(file + ".d");
+    std::filesystem::remove(file);
+    EXPECT_EQ(site_options("server", "/mnt", file), "");
 }
 
 // Each spelling, and whether it has an effect.
