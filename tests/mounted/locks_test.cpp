@@ -199,6 +199,18 @@ TEST_P(Locks, TheHolderReadsAndWritesThroughItsOtherDescriptors) {
     }
 }
 
+TEST_P(Locks, TheHolderIsKnownOnADescriptorThatItInherited) {
+    const Mount& fresh = mount();
+    const File inherited(fresh / "f", O_WRONLY | O_SYNC);
+    as_user({0}, [&] {
+        const File locked(fresh / "f", O_RDONLY);
+        ASSERT_OK(lock(locked, F_RDLCK));
+        EXPECT_EQ(cost_of(fresh, [&] { inherited.write("new"); }).calls["OPEN"], 1U)
+            << "to widen the lock's open";
+    });
+    EXPECT_EQ(read_file(disk / "f"), "new");
+}
+
 TEST_P(Locks, TheHolderKeepsWritingToAFileThatItCouldNotOpenAgain) {
     write_file(disk / "mine", "old");
     ASSERT_OK(chown((disk / "mine").c_str(), 1000, 1000));

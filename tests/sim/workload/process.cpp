@@ -135,6 +135,7 @@ Outcome<> Process::list(std::string_view path) {
             ++listed[entry.name];
             cookie = entry.cookie;
         }
+        co_await pause();
     }
     for (const auto& [text, entry] : on_disk.names) {
         if (entry.target.was(began, 0) || is_hidden(text)) continue;
