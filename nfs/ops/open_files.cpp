@@ -42,7 +42,7 @@ base::Task<> OpenFiles::close(std::unique_ptr<OpenFile> file) {
 }
 
 base::Task<> OpenFiles::await_closes(const Node& node, const Caller& caller) const {
-    if (!is_open(node)) co_await use_.client.await_closes(node.handle(), caller);
+    if (is_closing(node)) co_await use_.client.await_closes(node.handle(), caller);
 }
 
 bool OpenFiles::has_writer(const Node& node) const {

@@ -47,6 +47,10 @@ public:
     void watch(Watched& watched, Node& node, const Caller& opener);
 
     [[nodiscard]] bool is_open(const Node& node) const { return counts_.contains(&node); }
+    // Closed here, but not yet on the server.
+    [[nodiscard]] bool is_closing(const Node& node) const {
+        return !is_open(node) && use_.client.is_closing(node.handle());
+    }
     [[nodiscard]] bool has_writer(const Node& node) const;
 
 private:

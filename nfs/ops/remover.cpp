@@ -96,9 +96,19 @@ Outcome<Entry> Remover::rename(Node& from, std::string_view from_name, Node& to,
     if (!prepared) co_return base::fail(prepared);
 
     const Tree::Place source{from, from_name, *moved}, target{to, to_name, victim.node};
-    if (!victim.must_hide || victim.node == *moved)
-        co_return co_await use_.tree.rename(source, target, caller);
+    if (!victim.must_hide || victim.node == *moved) co_return co_await move(source, target, caller);
     co_return co_await replace_open_file(source, target, caller);
+}
+
+// Few servers mind moving an open file, and programs often close one and rename it at once. So a RENAME waits
+// for that CLOSE only after it has been refused.
+Outcome<Entry> Remover::move(const Tree::Place& from, const Tree::Place& to, const Caller& caller) {
+    const bool closing = use_.files.is_closing(*from.node);
+    base::Result<Entry> renamed = co_await use_.tree.rename(from, to, caller);
+    if (!closing || !(failed_with(renamed, Status::file_open) || failed_with(renamed, Status::access)))
+        co_return renamed;
+    co_await use_.files.await_closes(*from.node, caller);
+    co_return co_await use_.tree.rename(from, to, caller);
 }
 
 // A second link keeps the old file, so that its name is never absent. Not every server allows one.
@@ -113,7 +123,7 @@ Outcome<Entry> Remover::replace_open_file(const Tree::Place& from, const Tree::P
     if (!linked && !gone) moved = co_await use_.tree.rename(to, vacant, caller);
     if (linked || moved) note_hidden(aside, caller);
 
-    base::Result<Entry> renamed = co_await use_.tree.rename(from, to, caller);
+    base::Result<Entry> renamed = co_await move(from, to, caller);
     if (renamed) {
         co_await remove_hidden(to.node);  // in case it was closed meanwhile
     } else if (linked || moved) {

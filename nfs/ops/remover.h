@@ -45,6 +45,7 @@ private:
 
     Outcome<NodeRef> identify(Node& directory, std::string_view name, const Caller& caller, bool expected);
     Outcome<> prepare(Victim& victim, Node& directory, std::string_view name, const Caller& caller);
+    Outcome<Entry> move(const Tree::Place& from, const Tree::Place& to, const Caller& caller);
     Outcome<Entry> replace_open_file(const Tree::Place& from, const Tree::Place& to, const Caller& caller);
     base::Task<> await_closes(const Node& directory, const Caller& caller);
     base::Task<> remove_hidden(const NodeRef& node);

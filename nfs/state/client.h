@@ -54,6 +54,7 @@ public:
     base::Task<base::Result<>> confirm(std::shared_ptr<Open> open, uint32_t share_access, Caller caller);
     // No program has the open any more, though I/O that is under way may keep it a little longer.
     void expect_close(Open& open);
+    [[nodiscard]] bool is_closing(const FileHandle& file) const { return closing_.contains(file); }
     // Waits until the server has heard of those closes of a file.
     base::Task<> await_closes(const FileHandle& file, const Caller& caller);
     [[nodiscard]] bool trusts(const std::shared_ptr<Delegation>& delegation, base::Time now) const {

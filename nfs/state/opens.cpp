@@ -54,9 +54,9 @@ void Client::note_closed(const FileHandle& file) {
 // away.
 base::Task<> Client::await_closes(const FileHandle& file, const Caller& caller) {
     const base::Time deadline = base::now() + 10s;
-    while (closing_.contains(file) && base::now() < deadline && !session_.aborted()) {
+    while (is_closing(file) && base::now() < deadline && !session_.aborted()) {
         releaser_.flush();
-        if (closing_.contains(file)) co_await monitor_.wait(closed_, caller, Reason::server, deadline);
+        if (is_closing(file)) co_await monitor_.wait(closed_, caller, Reason::server, deadline);
     }
 }
 

@@ -44,9 +44,7 @@ struct Inode {
         Timeline<Ino> target;
         uint64_t cookie = 0;
     };
-    // What a directory answers to taking a name from an open file: by REMOVE or a RENAME over it, and by
-    // moving.
-    nfs::Status removing_open = nfs::Status::ok, moving_open = nfs::Status::ok;
+    nfs::Status when_open = nfs::Status::ok;  // what a directory answers to taking a name from an open file
     std::map<std::string, Name, std::less<>> names;  // all that it has ever held
 
     [[nodiscard]] Ino find(std::string_view name) const;

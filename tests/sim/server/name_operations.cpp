@@ -143,7 +143,7 @@ Status Execution::remove() {
     if (victim == 0) return Status::noent;
     if (disk_.at(victim).has_entries()) return error::kNotEmpty;
     if (const Status status = prepare_change(victim); status != Status::ok) return status;
-    if (current_->removing_open != Status::ok && server_.is_open(victim)) return current_->removing_open;
+    if (const Status status = server_.check_closed(*current_, victim); status != Status::ok) return status;
 
     const uint64_t before = current_->change;
     disk_.bind(*current_, name, 0, who_);
@@ -171,11 +171,11 @@ Status Execution::rename() {
                 return is_directory ? Status::isdir : Status::notdir;
             if (disk_.at(victim).has_entries()) return error::kNotEmpty;
         }
-        for (const Status status : {prepare_change(moved), prepare_change(victim)}) {
+        for (const Status status :
+             {prepare_change(moved), prepare_change(victim), server_.check_closed(*saved_, moved),
+              server_.check_closed(*current_, victim)}) {
             if (status != Status::ok) return status;
         }
-        if (current_->removing_open != Status::ok && server_.is_open(victim)) return current_->removing_open;
-        if (saved_->moving_open != Status::ok && server_.is_open(moved)) return saved_->moving_open;
         disk_.bind(*current_, new_name, moved, who_);
         disk_.bind(*saved_, old_name, 0, who_);
         server_.note_unlinked(victim);

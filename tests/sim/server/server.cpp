@@ -81,6 +81,15 @@ bool Server::is_stale(const Inode& inode) {
     return !traits.keeps_removed_files || !find([&](State& state) { return state.file == inode.number; });
 }
 
+// NFS4ERR_FILE_OPEN also comes by chance, as it would for another client's CLOSE that is still on its way.
+Status Server::check_closed(const Inode& directory, Ino file) {
+    if (directory.when_open == Status::ok) return Status::ok;
+    const bool open =
+        find([file](State& each) { return each.kind == State::Kind::open && each.file == file; }) != nullptr;
+    return open || (directory.when_open == Status::file_open && random.one_in(16)) ? directory.when_open
+                                                                                   : Status::ok;
+}
+
 void Server::note_unlinked(Ino file) {
     if (file != 0 && is_stale(disk.at(file)))
         std::erase_if(states, [file](auto& each) { return each.second.file == file; });

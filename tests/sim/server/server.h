@@ -114,10 +114,8 @@ public:
         return nullptr;
     }
     [[nodiscard]] bool is_stale(const Inode& inode);
-    [[nodiscard]] bool is_open(Ino file) {
-        return find([file](State& each) { return each.kind == State::Kind::open && each.file == file; }) !=
-               nullptr;
-    }
+    // What a directory says to taking a name from the file.
+    [[nodiscard]] Status check_closed(const Inode& directory, Ino file);
     // The file has lost a name. If it went with that, so does its state.
     void note_unlinked(Ino file);
     // NFS4ERR_DELAY until no client but this one has a delegation of the file.

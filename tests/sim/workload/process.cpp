@@ -93,6 +93,8 @@ Outcome<File> Process::open(std::string_view path, Opening how) {
                     path, found, place->history().get());
     }
     if (!entry) co_return base::fail(entry);
+    // The export can be lost between a creation and its attributes.
+    if (found == 0 && world.network.has_lost_export()) co_return base::fail(EIO);
     require(entry->file != nullptr, "{}: opening {} gave no file", name, path);
     file.node = entry->node;
     file.ref = std::move(entry->file);

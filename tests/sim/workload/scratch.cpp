@@ -11,14 +11,10 @@ class Scratch final : public Scenario {
 public:
     explicit Scratch(World& world) : world_(world) {
         Inode& top = world.add_directory(world.disk.root(), "scratch");
-        // Only NFS4ERR_FILE_OPEN says that it is worth trying again.
         const Status refusal = world.random.of({Status::access, Status::file_open});
         for (unsigned machine = 0; machine < kMaxMachines; ++machine) {
-            for (uint32_t uid = kFirstUser; uid < kFirstUser + 4; ++uid) {
-                Inode& home = world.add_directory(top, home_of({machine, uid}));
-                home.removing_open = refusal;
-                if (refusal == Status::file_open) home.moving_open = refusal;
-            }
+            for (uint32_t uid = kFirstUser; uid < kFirstUser + 4; ++uid)
+                world.add_directory(top, home_of({machine, uid})).when_open = refusal;
         }
     }
 
