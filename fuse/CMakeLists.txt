@@ -8,7 +8,7 @@ target_compile_definitions(fuse_options PUBLIC RDMA_FUSE_VERSION="${PROJECT_VERS
 target_link_libraries(fuse_options PUBLIC nfs PRIVATE PkgConfig::libmount)
 
 layer(fuse_kernel kernel)
-target_link_libraries(fuse_kernel PUBLIC fuse_options PRIVATE PkgConfig::fuse3)
+target_link_libraries(fuse_kernel PUBLIC fuse_options PRIVATE PkgConfig::fuse3 PkgConfig::libmount)
 
 layer(fuse_daemon daemon)
 target_link_libraries(fuse_daemon

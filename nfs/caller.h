@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 
@@ -16,6 +17,9 @@ public:
     explicit Identity(xprt::AuthSys auth) : auth_(std::make_shared<xprt::AuthSys>(std::move(auth))) {}
 
     [[nodiscard]] uint32_t uid() const { return auth_->uid; }
+    [[nodiscard]] bool is_in(uint32_t group) const {
+        return auth_->gid == group || std::ranges::count(auth_->groups, group) > 0;
+    }
     bool operator==(const Identity& other) const {
         return auth_ == other.auth_ || (auth_ && other.auth_ && *auth_ == *other.auth_);
     }

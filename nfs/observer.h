@@ -29,6 +29,9 @@ public:
                               Origin origin) = 0;
     // Any of a directory's names may have changed.
     virtual void names_changed(const Node& directory) = 0;
+    // An answer about `witness` has shown that the server takes a user for its owner, and so for that of
+    // others.
+    virtual void ownership_changed(const Node& /*witness*/) {}
 
     // Returns once none of the node's outdated data can be read from this front end any more. A write or a
     // lock waits for this, except of the front end that it came through.

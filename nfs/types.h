@@ -3,6 +3,7 @@
 #include <chrono>
 #include <compare>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,6 +39,7 @@ struct Stat {
     uint32_t links = 1;
     uint32_t uid = kNobody;
     uint32_t gid = kNobody;
+    uint32_t unmapped_owner = 0;  // tells apart the owners that are nobody because their names do not map
     uint32_t device_major = 0;
     uint32_t device_minor = 0;
     uint64_t change = 0;
@@ -58,6 +60,48 @@ namespace access {
 constexpr uint32_t kRead = 0x01, kLookup = 0x02, kModify = 0x04, kExtend = 0x08, kDelete = 0x10;
 constexpr uint32_t kExecute = 0x20, kAll = 0x3f;
 }  // namespace access
+
+// The three bits that a mode has for each class of user.
+namespace rights {
+constexpr uint32_t kRead = 4, kWrite = 2, kExecute = 1, kAll = 7;
+
+constexpr uint32_t to_access(uint32_t bits, FileType type) {
+    const uint32_t execute = type == FileType::directory ? access::kLookup : access::kExecute;
+    return ((bits & kRead) != 0 ? access::kRead : 0) | ((bits & kExecute) != 0 ? execute : 0) |
+           ((bits & kWrite) != 0 ? access::kModify | access::kExtend : 0);
+}
+// Any one way of writing counts, since the server judges each write.
+constexpr uint32_t of_access(uint32_t allowed, FileType type) {
+    uint32_t bits = 0;
+    for (const uint32_t bit : {kRead, kWrite, kExecute})
+        bits |= (allowed & to_access(bit, type)) != 0 ? bit : 0;
+    return bits;
+}
+constexpr uint32_t of_root(const Stat& stat) {
+    return stat.type == FileType::directory || (stat.mode & 0111) != 0 ? kAll : kRead | kWrite;
+}
+}  // namespace rights
+
+// Whom the server takes for a node's owner, as far as a user is concerned.
+enum class Ownership {
+    by_id,    // for all that is known, only whoever has the owner's id
+    others,   // someone else too, but not this user
+    unknown,  // Volume::rights would tell
+    sole,     // this user, and no other so far
+    shared,   // this user among others
+};
+
+enum class AclKind { access, inherited };  // POSIX calls the second the default ACL
+
+// Each value is in bits of `rights`.
+struct PosixAcl {
+    uint32_t owner = 0, group = 0, other = 0;
+    std::optional<uint32_t> mask;  // unset if the mode can say it all
+    std::map<uint32_t, uint32_t> users, groups;
+
+    static PosixAcl of_mode(uint32_t mode) { return {(mode >> 6) & 7, (mode >> 3) & 7, mode & 7}; }
+    bool operator==(const PosixAcl&) const = default;
+};
 
 struct NewTime {
     std::optional<Timestamp> value;  // unset: the server's clock

@@ -131,10 +131,6 @@ Outcome<> Volume::stat(const NodeRef& node, const Caller& caller, bool current) 
     co_return refreshed;
 }
 
-std::string Volume::posix_acl(const Node& node) const {
-    return node.acl().empty() ? std::string() : to_posix_acl(node.acl(), node.stat().mode);
-}
-
 Outcome<> Volume::change(const NodeRef& node, const Caller& caller, const Changes& changes, OpenFile* file) {
     return changes.empty() ? stat(node, caller) : parts_->metadata.change(*node, caller, changes, file);
 }
@@ -155,8 +151,29 @@ Outcome<> Volume::check_access(const NodeRef& node, const Caller& caller, uint32
     return parts_->calls.check_access(*node, caller, wanted);
 }
 
+Outcome<uint32_t> Volume::rights(const NodeRef& node, const Caller& caller, uint32_t wanted) {
+    return parts_->calls.rights(*node, caller, wanted);
+}
+
+Ownership Volume::ownership(const Node& node, uint32_t uid) const {
+    return parts_->nodes.aliases().ownership(node, uid);
+}
+
+uint32_t Volume::local_rights(const Node& node, const Identity& identity) const {
+    return nfs::local_rights(node, identity);
+}
+
+std::optional<PosixAcl> Volume::posix_acl(const Node& node, AclKind kind) const {
+    return kind == AclKind::access ? access_acl(node.acl(), node.stat().mode) : default_acl(node.acl());
+}
+
+Outcome<> Volume::set_posix_acl(const NodeRef& node, const Caller& caller, AclKind kind,
+                                const std::optional<PosixAcl>& acl) {
+    return parts_->metadata.set_posix_acl(*node, caller, kind, acl);
+}
+
 Outcome<> Volume::check_path(const NodeRef& node, const Caller& caller) {
-    return parts_->lookups.check_path(*node, caller);
+    return parts_->lookups.check_path(parts_->config.local_permissions ? node->parent() : nullptr, caller);
 }
 
 Outcome<std::string> Volume::get_acl(const NodeRef& node, const Caller& caller) {

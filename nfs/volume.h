@@ -68,9 +68,6 @@ public:
     // options allow, or with `current`, no older than an open would find it.
     [[nodiscard]] Description describe(const Node& node) const;
     Outcome<> stat(const NodeRef& node, const Caller& caller, bool current = false);
-    // With Config::local_permissions, the ACL that came with the attributes, as a value of
-    // system.posix_acl_access. Empty if the mode says it all.
-    [[nodiscard]] std::string posix_acl(const Node& node) const;
     // A change of size uses the rights of `file`, if that is open for writing.
     Outcome<> change(const NodeRef& node, const Caller& caller, const Changes& changes,
                      OpenFile* file = nullptr);
@@ -78,10 +75,21 @@ public:
     Outcome<Space> space(const NodeRef& node, const Caller& caller);
     // Whether the server says that nobody can change anything in the directory. It is asked each time.
     base::Task<bool> is_read_only(const NodeRef& directory);
-    // EACCES unless the server allows all of `wanted`, which are bits of nfs::access.
+
+    // Permissions. EACCES unless the server allows all of `wanted`, which are bits of nfs::access.
     Outcome<> check_access(const NodeRef& node, const Caller& caller, uint32_t wanted);
-    // EACCES if the server does not let the caller search a directory above the node.
+    // What the server allows, in bits of nfs::rights. It is asked, for the attributes too, unless it is known
+    // to allow all of `wanted`.
+    Outcome<uint32_t> rights(const NodeRef& node, const Caller& caller, uint32_t wanted);
+    [[nodiscard]] Ownership ownership(const Node& node, uint32_t uid) const;
+    // These need Config::local_permissions. First, what this machine makes of the mode, the ACL and the ids.
+    [[nodiscard]] uint32_t local_rights(const Node& node, const Identity& identity) const;
+    // EACCES if that lets the caller search a directory above the node, and the server does not.
     Outcome<> check_path(const NodeRef& node, const Caller& caller);
+    // The ACL that came with the attributes. There is always one of the kind `access`.
+    [[nodiscard]] std::optional<PosixAcl> posix_acl(const Node& node, AclKind kind) const;
+    Outcome<> set_posix_acl(const NodeRef& node, const Caller& caller, AclKind kind,
+                            const std::optional<PosixAcl>& acl);
 
     // Extended attributes are named without "user.". The NFSv4 ACL is in XDR, and change() sets it.
     Outcome<std::string> get_acl(const NodeRef& node, const Caller& caller);

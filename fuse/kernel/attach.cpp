@@ -36,7 +36,7 @@ void initialise(void* data, fuse_conn_info* connection) {
     // Without an attribute cache, the kernel must ask before each read whether its pages are good.
     wanted |= server.volume.config().acregmax.count() == 0 ? FUSE_CAP_AUTO_INVAL_DATA
                                                            : FUSE_CAP_EXPLICIT_INVAL_DATA;
-    if (server.shows_posix_acls()) wanted |= FUSE_CAP_POSIX_ACL;
+    if (server.spec.kernel_permissions) wanted |= FUSE_CAP_POSIX_ACL;
     if (!server.spec.local_posix_locks) wanted |= FUSE_CAP_POSIX_LOCKS;
     if (!server.spec.local_flock) wanted |= FUSE_CAP_FLOCK_LOCKS;
     libfuse::want(*connection, wanted);
@@ -65,6 +65,7 @@ fuse_session* new_session(Server& server) {
     operations.init = initialise;
     add_name_handlers(operations);
     add_attribute_handlers(operations);
+    add_xattr_handlers(operations);
     add_directory_handlers(operations);
     add_file_handlers(operations);
     add_lock_handlers(operations, spec);

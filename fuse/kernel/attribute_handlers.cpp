@@ -1,6 +1,5 @@
-// Attributes, extended attributes and ACLs.
+// Attributes and access.
 
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "fuse/kernel/request.h"
@@ -9,20 +8,15 @@ namespace fuse {
 
 namespace {
 
-constexpr std::string_view kUserPrefix = "user.";
-constexpr std::string_view kNfsAcl = "system.nfs4_acl";
-constexpr std::string_view kPosixAcl = "system.posix_acl_access";
-
-nfs::FileType type_of(const Request& request) {
-    return request.volume.describe(*request.node).stat.type;
-}
-
 base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
     Request request(raw, id, info);
-    const PathWalks::Walker walker = request.walker();
+    const Walker walker = request.walker();
     base::Result<> known;
+    std::optional<Admissions::Viewer> viewer;
     if (request.open == nullptr) {
+        const Admissions::Check check(request.server.admissions, *request.node);
         known = co_await request.server.walks.stat(request.node, walker);
+        if (known) viewer = co_await request.server.admissions.consider(request.node, walker);
     } else {  // it is about to read, or to seek to the end
         known = co_await request.volume.stat(request.node, request.caller);
         if (known && request.open->readable)
@@ -30,7 +24,7 @@ base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info)
     }
     if (!known) co_return request.fail(known.error());
     const nfs::Description description = co_await request.server.caches.describe(*request.node);
-    request.reply(description);
+    request.reply(description, viewer ? &*viewer : nullptr);
 }
 
 nfs::Changes changes_of(const struct stat& wanted, int which) {
@@ -55,32 +49,32 @@ base::Task<> set_attributes(fuse_req_t raw, fuse_ino_t id, struct stat* wanted, 
     const nfs::Caller& caller = request.identify();
     const nfs::Changes changes = changes_of(*wanted, which);
     nfs::OpenFile* file = request.open != nullptr ? request.open->file.get() : nullptr;
+    if (file == nullptr) {
+        const bool reached = co_await request.may_reach(request.node);
+        if (!reached) co_return;
+    }
     const base::Result<> outcome = co_await request.volume.change(request.node, caller, changes, file);
     if (!outcome) co_return request.fail(outcome.error());
     Caches& caches = request.server.caches;
     if (!changes.size) {
         const nfs::Description description = co_await caches.describe(*request.node);
-        co_return request.reply(description);
+        co_return request.reply(description, nullptr);
     }
     // While it truncates, the kernel holds back the writes that dropping pages may wait for. It drops them
     // itself.
     const nfs::Description description = request.volume.describe(*request.node);
     if (request.abandoned()) co_return;
-    request.reply(description);
+    request.reply(description, nullptr);
     caches.note_extended(*request.node, description.stat.size);
     caches.note_shortened(*request.node, description.stat.size);
 }
 
 // The kernel asks only where it does not check permissions itself.
 base::Task<> check_access(fuse_req_t raw, fuse_ino_t id, int mask) {
-    using namespace nfs::access;
+    static_assert(R_OK == nfs::rights::kRead && W_OK == nfs::rights::kWrite && X_OK == nfs::rights::kExecute);
     Request request(raw, id);
     const nfs::Caller& caller = request.identify();
-    const bool directory = type_of(request) == nfs::FileType::directory;
-    const uint32_t wanted = ((mask & R_OK) != 0 ? kRead : 0) | ((mask & W_OK) != 0 ? kModify | kExtend : 0) |
-                            ((mask & X_OK) == 0 ? 0
-                             : directory        ? kLookup
-                                                : kExecute);
+    const uint32_t wanted = nfs::rights::to_access(mask, request.volume.describe(*request.node).stat.type);
     const base::Result<> allowed = co_await request.volume.check_access(request.node, caller, wanted);
     request.reply(allowed);
 }
@@ -103,80 +97,6 @@ base::Task<> file_system_status(fuse_req_t raw, fuse_ino_t id) {
     if (!request.abandoned()) fuse_reply_statfs(request.take(), &status);
 }
 
-void reply_value(Request& request, const base::Result<std::string>& value, size_t room) {
-    if (!value) return request.fail(value.error());
-    if (room != 0 && room < value->size()) return request.fail(ERANGE);
-    if (request.abandoned()) return;
-    room == 0 ? fuse_reply_xattr(request.take(), value->size())
-              : fuse_reply_buf(request.take(), value->data(), value->size());
-}
-
-bool is_user_xattr(const Request& request, std::string_view name) {
-    return name.starts_with(kUserPrefix) && request.volume.abilities().xattrs;
-}
-
-base::Task<> get_xattr(fuse_req_t raw, fuse_ino_t id, std::string name, size_t room) {
-    Request request(raw, id);
-    base::Result<std::string> value = base::fail(EOPNOTSUPP);
-    if (name == kPosixAcl && request.server.shows_posix_acls()) {
-        // The kernel asks right after it has fetched the attributes, and the ACL came with those.
-        value = request.volume.posix_acl(*request.node);
-        if (value->empty()) value = base::fail(ENODATA);
-    } else if (name == "system.posix_acl_default" && request.server.shows_posix_acls()) {
-        value = base::fail(ENODATA);
-    } else if (name == kNfsAcl && request.volume.abilities().acls) {
-        const nfs::Caller& caller = request.identify();
-        value = co_await request.volume.get_acl(request.node, caller);
-    } else if (is_user_xattr(request, name)) {
-        const nfs::Caller& caller = request.identify();
-        const std::string_view bare = std::string_view(name).substr(kUserPrefix.size());
-        value = co_await request.volume.get_xattr(request.node, caller, bare);
-    }
-    reply_value(request, value, room);
-}
-
-base::Task<> list_xattrs(fuse_req_t raw, fuse_ino_t id, size_t room) {
-    Request request(raw, id);
-    const nfs::Caller& caller = request.identify();
-    const auto names = co_await request.volume.list_xattrs(request.node, caller);
-    if (!names) co_return request.fail(names.error());
-    base::Result<std::string> list;
-    if (request.volume.abilities().acls && type_of(request) != nfs::FileType::symlink)
-        list->append(kNfsAcl).push_back('\0');
-    for (const std::string& name : *names) list->append(kUserPrefix).append(name).push_back('\0');
-    reply_value(request, list, room);
-}
-
-base::Task<> set_xattr(fuse_req_t raw, fuse_ino_t id, std::string name, std::string value, int flags) {
-    using Mode = nfs::XattrMode;
-    Request request(raw, id);
-    const nfs::Caller& caller = request.identify();
-    base::Result<> outcome = base::fail(EOPNOTSUPP);
-    if (name == kNfsAcl && request.volume.abilities().acls) {
-        if (value.empty() || value.size() % 4 != 0) co_return request.fail(EINVAL);
-        nfs::Changes changes;
-        changes.acl = value;
-        request.caller.through = nullptr;  // the kernel does not expect this to change the mode
-        outcome = co_await request.volume.change(request.node, caller, changes);
-    } else if (is_user_xattr(request, name)) {
-        const Mode mode = (flags & XATTR_CREATE) != 0    ? Mode::create
-                          : (flags & XATTR_REPLACE) != 0 ? Mode::replace
-                                                         : Mode::either;
-        const std::string_view bare = std::string_view(name).substr(kUserPrefix.size());
-        outcome = co_await request.volume.set_xattr(request.node, caller, bare, value, mode);
-    }
-    request.reply(outcome);
-}
-
-base::Task<> remove_xattr(fuse_req_t raw, fuse_ino_t id, std::string name) {
-    Request request(raw, id);
-    if (!is_user_xattr(request, name)) co_return request.fail(EOPNOTSUPP);
-    const nfs::Caller& caller = request.identify();
-    const std::string_view bare = std::string_view(name).substr(kUserPrefix.size());
-    const base::Result<> outcome = co_await request.volume.remove_xattr(request.node, caller, bare);
-    request.reply(outcome);
-}
-
 }  // namespace
 
 void add_attribute_handlers(fuse_lowlevel_ops& operations) {
@@ -184,13 +104,6 @@ void add_attribute_handlers(fuse_lowlevel_ops& operations) {
     operations.setattr = start<set_attributes>;
     operations.access = start<check_access>;
     operations.statfs = start<file_system_status>;
-    operations.getxattr = start<get_xattr>;
-    operations.listxattr = start<list_xattrs>;
-    operations.setxattr = [](fuse_req_t request, fuse_ino_t id, const char* name, const char* value,
-                             size_t size, int flags) {
-        start<set_xattr>(request, id, name, std::string(value, size), flags);
-    };
-    operations.removexattr = start<remove_xattr>;
 }
 
 }  // namespace fuse

@@ -117,9 +117,13 @@ base::Task<> Caches::names_lapsed(const nfs::Node& directory) {
     if (left.count() > 0) co_await base::sleep(left);
 }
 
+void Caches::withdraw_name(const nfs::Node& node) {
+    if (Inode* inode = find(node)) withdraw(inode->name);
+}
+
 void Caches::withhold_name(const nfs::Node& node) {
     withheld_.insert(&node);
-    if (Inode* inode = find(node)) withdraw(inode->name);
+    withdraw_name(node);
 }
 
 void Caches::stop_withholding(const nfs::Node& node) {

@@ -51,6 +51,7 @@ void Caches::forget(fuse_ino_t id, uint64_t lookups) {
     inode.lookups -= std::min(lookups, inode.lookups);
     if (inode.lookups > 0) return;
     by_node_.erase(inode.node.get());
+    on_forget_(*inode.node);
     volume_.unpin(*inode.node);
     inodes_.erase(found);
     if (inodes_.bucket_count() <= 4096 + 8 * inodes_.size()) return;
@@ -102,6 +103,20 @@ void Caches::drop_attributes(Inode& inode) {
     constexpr std::chrono::seconds kSlack{1};  // the kernel's time starts when it takes the reply
     const base::Time until = std::exchange(inode.attributes_until, {});
     if (until != base::Time{} && until + kSlack > base::now()) notifier_.drop_attributes(inode.id);
+}
+
+void Caches::void_attributes(const nfs::Node& node) {
+    if (const Inode* inode = find(node)) notifier_.drop_attributes(inode->id);
+}
+
+// What was lent as the same for everyone is not. The witness may be about to be shown to its new owner.
+void Caches::ownership_changed(const nfs::Node& witness) {
+    if (!volume_.config().local_permissions) return;
+    for (auto& [id, inode] : inodes_) {
+        if (volume_.ownership(*inode.node, 0) == nfs::Ownership::by_id) continue;
+        withdraw(inode.name);
+        if (inode.node.get() != &witness) drop_attributes(inode);
+    }
 }
 
 void Caches::drop_old_attributes(const nfs::Node& node) {

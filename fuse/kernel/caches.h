@@ -39,12 +39,16 @@ public:
     [[nodiscard]] bool holds(const nfs::Node& node) const { return find(node) != nullptr; }
     void forget(fuse_ino_t id, uint64_t lookups);
     void forget_all();
+    // Is told of each node that the kernel forgets.
+    void on_forget(std::function<void(const nfs::Node&)> listener) { on_forget_ = std::move(listener); }
     // What the kernel may be told of a node. It must not learn of a larger size while it has the old last
     // page, whose tail is zeros.
     base::Task<nfs::Description> describe(const nfs::Node& node);
     [[nodiscard]] struct stat lend_attributes(const nfs::Node& node, const nfs::Description& description);
     // Makes sure that the kernel goes by no attributes older than the Volume's.
     void drop_old_attributes(const nfs::Node& node);
+    // Makes it drop the attributes and the ACL that it has, and those that it is waiting for.
+    void void_attributes(const nfs::Node& node);
     // The kernel may have missed the outcome of a request about the node.
     void distrust(const nfs::Node& node);
 
@@ -65,6 +69,7 @@ public:
     void let_names_lapse() { names_lapse_ = true; }
     // Returns when such a kernel no longer goes by the directory's names that are in doubt.
     base::Task<> names_lapsed(const nfs::Node& directory);
+    void withdraw_name(const nfs::Node& node);
     // Between these, the kernel has to look the node up for each path that leads to it.
     void withhold_name(const nfs::Node& node);
     void stop_withholding(const nfs::Node& node);
@@ -166,9 +171,11 @@ private:
     void name_changed(const nfs::Node& directory, std::string_view text, const nfs::Node* before,
                       nfs::Origin origin) override;
     void names_changed(const nfs::Node& directory) override;
+    void ownership_changed(const nfs::Node& witness) override;
 
     nfs::Volume& volume_;
     Notifier& notifier_;
+    std::function<void(const nfs::Node&)> on_forget_;
     bool lend_names_;
     bool names_lapse_ = false;
     std::unordered_map<fuse_ino_t, Inode> inodes_;

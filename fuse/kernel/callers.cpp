@@ -1,9 +1,12 @@
 #include "fuse/kernel/callers.h"
 
 #include <fmt/core.h>
+#include <libmount.h>
 #include <sched.h>
 
 #include <csignal>
+#include <filesystem>
+#include <set>
 
 namespace fuse {
 
@@ -60,6 +63,21 @@ ThreadStatus ThreadStatus::of(pid_t thread) {
         status.groups.push_back(group);
     }
     return status;
+}
+
+bool sees_mount_on(pid_t thread, dev_t device, std::string_view name) {
+    const std::string file = fmt::format("/proc/{}/mountinfo", thread != 0 ? thread : getpid());
+    const std::unique_ptr<libmnt_table, decltype(&mnt_unref_table)> table(
+        mnt_new_table_from_file(file.c_str()), mnt_unref_table);
+    const std::unique_ptr<libmnt_iter, decltype(&mnt_free_iter)> cursor(mnt_new_iter(MNT_ITER_FORWARD),
+                                                                        mnt_free_iter);
+    std::set<int> ours, parents;
+    for (libmnt_fs* row = nullptr; table && mnt_table_next_fs(table.get(), cursor.get(), &row) == 0;) {
+        if (mnt_fs_get_devno(row) == device) ours.insert(mnt_fs_get_id(row));
+        if (std::filesystem::path(mnt_fs_get_target(row)).filename() == name)
+            parents.insert(mnt_fs_get_parent_id(row));
+    }
+    return std::ranges::any_of(parents, [&ours](int parent) { return ours.contains(parent); });
 }
 
 void Callers::identify(const fuse_ctx& context, nfs::Caller& caller) {

@@ -21,6 +21,15 @@ struct ThreadStatus {
     [[nodiscard]] static ThreadStatus of(pid_t thread);
 };
 
+// Whether the thread can see a mount on a directory of this name in the file system on `device`.
+[[nodiscard]] bool sees_mount_on(pid_t thread, dev_t device, std::string_view name);
+
+// The thread and its caller, as one request shows them.
+struct Walker {
+    pid_t thread;
+    const nfs::Caller& caller;
+};
+
 // What FUSE does not say about the thread behind a request.
 class Callers {
 public:

@@ -9,7 +9,7 @@ namespace {
 base::Task<> open_directory(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     fuse_file_info info = *given;
     Request request(raw, id);
-    const PathWalks::Walker walker = request.walker();
+    const Walker walker = request.walker();
     base::Result<nfs::DirectoryRef> directory =
         co_await request.server.walks.open_directory(request.node, walker);
     if (!directory) co_return request.fail(directory.error());
@@ -49,6 +49,7 @@ private:
         const nfs::Entry entry = request_.volume.peek(*request_.node, text);
         if (!entry.node || entry.valid_for.count() == 0 || caches.is_dropping_pages(*entry.node)) return;
         if (request_.server.read_only.must_check(*entry.node)) return;
+        if (!request_.server.admissions.is_plain(*entry.node, request_.uid)) return;
         const nfs::Description description = request_.volume.describe(*entry.node);
         if (description.valid_for.count() > 0) lent = caches.lend(*request_.node, text, entry, description);
     }

@@ -11,7 +11,8 @@ namespace {
 
 constexpr size_t kLargeReply = 256 << 10;
 
-void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_file_info& info) {
+void adopt(const Request& request, const nfs::NodeRef& node, nfs::FileRef file, fuse_file_info& info) {
+    Server& server = request.server;
     // Past the page cache, writers to one file run in parallel, and the pieces of a large request go in
     // order. That suits O_DIRECT updates in place and O_DIRECT appends. Other appends must go through it: a
     // reader may hold the last page, with its tail of zeros, while the size grows.
@@ -21,6 +22,7 @@ void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_fil
     auto opened = std::make_unique<Opened>();
     opened->node = node;
     opened->file = std::move(file);
+    opened->opener = request.uid;
     opened->readable = mode.read;
     opened->pages.writes = mode.write;
     opened->direct_io = mode.direct && (appends || in_place);
@@ -30,7 +32,7 @@ void adopt(Server& server, const nfs::NodeRef& node, nfs::FileRef file, fuse_fil
 base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     fuse_file_info info = *given;
     Request request(raw, id);
-    const PathWalks::Walker walker = request.walker();
+    const Walker walker = request.walker();
     const nfs::OpenMode mode = mode_of(info.flags);
     base::Result<nfs::FileRef> file = co_await request.server.walks.open(request.node, walker, mode);
     if (!file) co_return request.fail(file.error());
@@ -39,7 +41,7 @@ base::Task<> open_file(fuse_req_t raw, fuse_ino_t id, fuse_file_info* given) {
     if (!mode.write && !mode.direct) request.server.caches.offer_contents(*request.node, **file);
     if (mode.read) co_await request.server.caches.teach_size(*request.node, **file, request.caller);
     if (request.abandoned()) co_return;
-    adopt(request.server, request.node, std::move(*file), info);
+    adopt(request, request.node, std::move(*file), info);
     if (libfuse::reply_open(request.take(), info) != 0) co_await request.server.release(info.fh);
 }
 
@@ -52,16 +54,17 @@ base::Task<> create(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t 
     Request request(raw, parent);
     const nfs::Caller& caller = request.identify();
     request.changes(request.node, text);
+    const bool reached = co_await request.may_reach(request.node);
+    if (!reached) co_return;
     base::Result<nfs::Entry> entry = co_await request.volume.create(request.node, text, caller, creation);
     if (!entry) co_return request.fail(entry.error());
     // Something else has the name. The kernel walks the path again, and knows what to do with it.
     if (!entry->file) co_return request.fail(ESTALE);
     if (creation.mode.read) co_await request.server.caches.teach_size(*entry->node, *entry->file, caller);
-    const nfs::Description description = co_await request.server.caches.describe(*entry->node);
+    const fuse_entry_param lent = co_await request.lend(*request.node, text, *entry);
     if (request.abandoned()) co_return;
 
-    const fuse_entry_param lent = request.server.caches.lend(*request.node, text, *entry, description);
-    adopt(request.server, entry->node, std::move(entry->file), info);
+    adopt(request, entry->node, std::move(entry->file), info);
     if (fuse_reply_create(request.take(), &lent, &info) != 0) {
         co_await request.server.release(info.fh);
         request.server.caches.forget(lent.ino, 1);

@@ -11,10 +11,22 @@ namespace fuse {
 
 // What the system call behind a request may go on to do. The default rules nothing out, and is always right.
 struct Intent {
+    // What the kernel may check it for, in bits of nfs::rights.
+    struct Needs {
+        uint32_t of_directories = nfs::rights::kAll;
+        uint32_t of_others = nfs::rights::kAll;
+
+        bool operator==(const Needs&) const = default;
+    };
+
     bool may_create = true;
     bool may_open = true;
     std::optional<nfs::OpenMode> mode;  // of its open, where that is known
-    bool may_lock_description = true;   // with a flock or an OFD lock
+    Needs needs;
+    bool may_keep = true;              // a reference to what it finds, without asking anything more about it
+    bool reports_attributes = false;   // it is known to be a stat
+    bool reads_xattr = false;          // or a getxattr
+    bool may_lock_description = true;  // with a flock or an OFD lock
 
     bool operator==(const Intent&) const = default;
 };

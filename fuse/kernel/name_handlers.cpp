@@ -10,7 +10,7 @@ namespace {
 
 base::Task<> lookup(fuse_req_t raw, fuse_ino_t parent, std::string text) {
     Request request(raw, parent);
-    const PathWalks::Walker walker = request.walker();
+    const Walker walker = request.walker();
     const base::Result<nfs::Entry> entry = co_await request.server.walks.lookup(request.node, text, walker);
     co_await request.reply(*request.node, text, entry);
 }
@@ -32,6 +32,8 @@ base::Task<> make(fuse_req_t raw, fuse_ino_t parent, std::string text, mode_t mo
     Request request(raw, parent);
     const nfs::Caller& caller = request.identify();
     request.changes(request.node, text);
+    const bool reached = co_await request.may_reach(request.node);
+    if (!reached) co_return;
     nfs::NewObject object{nfs::FileType::regular, target, major(device), minor(device)};
     while (object.type < nfs::FileType::fifo && type_bits(object.type) != (mode & S_IFMT)) {
         object.type = static_cast<nfs::FileType>(static_cast<uint32_t>(object.type) + 1);
@@ -51,6 +53,9 @@ base::Task<> link(fuse_req_t raw, fuse_ino_t id, fuse_ino_t parent, std::string 
     const nfs::Caller& caller = request.identify();
     const nfs::NodeRef directory = request.server.caches.node(parent);
     request.changes(directory, text);
+    bool reached = co_await request.may_reach(request.node);
+    if (reached) reached = co_await request.may_reach(directory);
+    if (!reached) co_return;
     const base::Result<nfs::Entry> entry =
         co_await request.volume.link(request.node, directory, text, caller);
     co_await request.reply(*directory, text, entry);
@@ -60,6 +65,8 @@ base::Task<> remove(fuse_req_t raw, fuse_ino_t parent, std::string text) {
     Request request(raw, parent);
     const nfs::Caller& caller = request.identify();
     request.changes(request.node, text);
+    const bool reached = co_await request.may_reach(request.node);
+    if (!reached) co_return;
     const base::Result<> removed = co_await request.volume.remove(request.node, text, caller);
     request.reply(removed);
 }
@@ -72,6 +79,9 @@ base::Task<> rename(fuse_req_t raw, fuse_ino_t parent, std::string text, fuse_in
     const nfs::NodeRef to = request.server.caches.node(new_parent);
     request.changes(request.node, text);
     request.changes(to, new_text);
+    bool reached = co_await request.may_reach(request.node);
+    if (reached) reached = co_await request.may_reach(to);
+    if (!reached) co_return;
     const base::Result<nfs::Entry> moved =
         co_await request.volume.rename(request.node, text, to, new_text, caller);
     if (!moved) co_return request.fail(moved.error());
@@ -90,7 +100,10 @@ base::Task<> read_link(fuse_req_t raw, fuse_ino_t id) {
 }  // namespace
 
 void add_name_handlers(fuse_lowlevel_ops& operations) {
-    operations.lookup = start<lookup>;
+    // A barred caller's LOOKUP must not fail here, any more than the one that led to the bar.
+    operations.lookup = [](fuse_req_t request, fuse_ino_t parent, const char* text) {
+        if (!refuse_outer(request, parent)) server_of(request).handlers.spawn(lookup(request, parent, text));
+    };
     operations.forget = forget;
     operations.forget_multi = forget_multi;
     operations.mknod = [](fuse_req_t request, fuse_ino_t parent, const char* text, mode_t mode,

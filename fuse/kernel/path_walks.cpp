@@ -41,14 +41,18 @@ void PathWalks::let_go(const nfs::NodeRef& node) {
     }
 }
 
-// The kernel lets root through cached directories that a server which squashes root would not.
-bool PathWalks::passes_unchecked(const nfs::Caller& caller) const {
-    return caller.identity.uid() == 0 && volume_.config().local_permissions;
-}
-
-nfs::Outcome<> PathWalks::check_path(const nfs::NodeRef& node, const nfs::Caller& caller) {
-    if (!passes_unchecked(caller)) co_return base::Result<>{};
-    co_return co_await volume_.check_path(node, caller);
+// Where the kernel checks permissions, Volume::check_path stops whoever has got hold of the directory.
+base::Result<nfs::Entry> PathWalks::refuse(const nfs::Node& directory, std::string_view text,
+                                           const Walker& walker, const Intent& intent) {
+    const nfs::NodeRef held = volume_.peek(directory, text).node;
+    if (!held || !caches_.holds(*held) || volume_.describe(*held).stat.type != nfs::FileType::directory)
+        return base::fail(EACCES);
+    // A path that goes on into another file system asks nothing more here. This is the one lasting error that
+    // leaves the name alone.
+    if (sees_mount_on(walker.thread, device_, text)) return base::fail(ENOMEM);
+    bars_.add(*held, walker.thread, walker.caller.identity.uid(),
+              intent.may_keep && !volume_.config().local_permissions);
+    return nfs::Entry{held};
 }
 
 nfs::Outcome<nfs::Entry> PathWalks::lookup(const nfs::NodeRef& directory, std::string_view text,
@@ -56,6 +60,8 @@ nfs::Outcome<nfs::Entry> PathWalks::lookup(const nfs::NodeRef& directory, std::s
     Walk earlier = take(walker.thread);
     earlier.reached = nullptr;
     const Intent intent = callers_.intent(walker.thread);
+    const uid_t uid = walker.caller.identity.uid();
+    if (bars_.stops(*directory, walker.thread, uid)) co_return refuse(*directory, text, walker, intent);
     const std::optional<nfs::OpenMode> mode = intent.mode || !intent.may_open ? intent.mode : earlier.mode;
     nfs::Lookup how{earlier.is_retry};
     if (earlier.is_retry) {
@@ -69,7 +75,9 @@ nfs::Outcome<nfs::Entry> PathWalks::lookup(const nfs::NodeRef& directory, std::s
     }
 
     base::Result<nfs::Entry> entry = co_await find(directory, text, walker.caller, intent, how);
+    if (!entry && entry.error().code == EACCES) co_return refuse(*directory, text, walker, intent);
     if (!entry) co_return entry;
+    if (entry->node) bars_.lift(*entry->node, uid);
     const nfs::FileType type = entry->node ? volume_.describe(*entry->node).stat.type : nfs::FileType::none;
     const bool retry_goes_on =
         earlier.is_retry && entry->node && (intent.may_open || type == nfs::FileType::directory);
@@ -99,14 +107,6 @@ nfs::Outcome<nfs::Entry> PathWalks::find(const nfs::NodeRef& directory, std::str
         const bool absent = co_await absent_by_path(*directory, text, caller);
         if (absent) co_return base::fail(ENOENT);
     }
-    // An error makes the kernel drop a directory that it holds, under everyone who is inside it. Its own
-    // check has let this caller through, and opening anything below is refused.
-    if (entry.error().code == EACCES && passes_unchecked(caller)) {
-        nfs::Entry held = volume_.peek(*directory, text);
-        if (held.node && caches_.holds(*held.node) &&
-            volume_.describe(*held.node).stat.type == nfs::FileType::directory)
-            co_return held;
-    }
     co_return entry;
 }
 
@@ -134,11 +134,7 @@ nfs::Outcome<> PathWalks::stat(const nfs::NodeRef& node, const Walker& walker) {
     const auto found = walks_.find(walker.thread);
     const bool just_opened =
         found != walks_.end() && found->second.has_reached(node, walker) && found->second.reached->file;
-    // Before it refuses to open a file, the kernel asks once more. Another client may just have allowed it.
-    const bool may_refuse = volume_.config().local_permissions && walker.caller.identity.uid() != 0 &&
-                            !just_opened && volume_.describe(*node).stat.type == nfs::FileType::regular &&
-                            callers_.intent(walker.thread).may_open;
-    base::Result<> known = co_await volume_.stat(node, walker.caller, may_refuse);
+    base::Result<> known = co_await volume_.stat(node, walker.caller);
     if (!known && known.error().code == ESTALE && just_opened) known = {};  // it was there when it was opened
     co_return known;
 }
@@ -146,7 +142,7 @@ nfs::Outcome<> PathWalks::stat(const nfs::NodeRef& node, const Walker& walker) {
 nfs::Outcome<nfs::FileRef> PathWalks::open(const nfs::NodeRef& node, const Walker& walker,
                                            nfs::OpenMode mode) {
     const Walk walk = take(walker.thread);
-    const base::Result<> reachable = co_await check_path(node, walker.caller);
+    const base::Result<> reachable = co_await volume_.check_path(node, walker.caller);
     if (!reachable) co_return base::fail(reachable);
     const bool reached = walk.has_reached(node, walker);
     if (reached) caches_.note_shortened(*node, volume_.describe(*node).stat.size);
@@ -188,7 +184,7 @@ nfs::Outcome<nfs::FileRef> PathWalks::open_by_name(const nfs::NodeRef& node, con
 
 nfs::Outcome<nfs::DirectoryRef> PathWalks::open_directory(const nfs::NodeRef& node, const Walker& walker) {
     end(walker.thread);
-    const base::Result<> reachable = co_await check_path(node, walker.caller);
+    const base::Result<> reachable = co_await volume_.check_path(node, walker.caller);
     if (!reachable) co_return base::fail(reachable);
     co_return co_await volume_.open_directory(node, walker.caller);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fuse/kernel/bars.h"
 #include "fuse/kernel/caches.h"
 #include "fuse/kernel/callers.h"
 
@@ -17,14 +18,14 @@ namespace fuse {
 // walk.
 class PathWalks {
 public:
-    // The thread and its caller, as one request shows them.
-    struct Walker {
-        pid_t thread;
-        const nfs::Caller& caller;
-    };
-
-    PathWalks(nfs::Volume& volume, Caches& caches, Notifier& notifier, Callers& callers)
-        : volume_(volume), caches_(caches), notifier_(notifier), callers_(callers) {}
+    PathWalks(nfs::Volume& volume, Caches& caches, Notifier& notifier, Callers& callers, Bars& bars,
+              const dev_t& device)
+        : volume_(volume),
+          caches_(caches),
+          notifier_(notifier),
+          callers_(callers),
+          bars_(bars),
+          device_(device) {}
 
     nfs::Outcome<nfs::Entry> lookup(const nfs::NodeRef& directory, std::string_view text,
                                     const Walker& walker);
@@ -80,13 +81,15 @@ private:
                                     const nfs::Caller& caller);
     nfs::Outcome<nfs::FileRef> open_by_name(const nfs::NodeRef& node, const nfs::Caller& caller,
                                             nfs::OpenMode mode);
-    [[nodiscard]] bool passes_unchecked(const nfs::Caller& caller) const;
-    nfs::Outcome<> check_path(const nfs::NodeRef& node, const nfs::Caller& caller);
+    [[nodiscard]] base::Result<nfs::Entry> refuse(const nfs::Node& directory, std::string_view text,
+                                                  const Walker& walker, const Intent& intent);
 
     nfs::Volume& volume_;
     Caches& caches_;
     Notifier& notifier_;
     Callers& callers_;
+    Bars& bars_;
+    const dev_t& device_;
     std::unordered_map<pid_t, Walk> walks_;
     base::Timer timer_;
 };

@@ -16,7 +16,10 @@ public:
 
     // The caller, with its identity. Only before the first wait.
     const nfs::Caller& identify();
-    [[nodiscard]] PathWalks::Walker walker() { return {thread, identify()}; }
+    [[nodiscard]] Walker walker() { return {thread, identify()}; }
+    // The kernel may have let the caller through a directory that the server denies them. If so, this answers
+    // the request, and is false.
+    base::Task<bool> may_reach(const nfs::NodeRef& target);
     // Notes a name that the request is to change. The text must outlive the request.
     void changes(const nfs::NodeRef& directory, std::string_view text);
 
@@ -31,10 +34,14 @@ public:
     void reply(const base::Result<>& outcome) { outcome ? fail(0) : fail(outcome.error()); }
     base::Task<> reply(const nfs::Node& directory, std::string_view text,
                        const base::Result<nfs::Entry>& entry);
-    void reply(const nfs::Description& description);
+    void reply(nfs::Description description, const Admissions::Viewer* viewer);
+    // Notes an entry as the kernel's. Unless the request has been abandoned, the reply must follow at once.
+    base::Task<fuse_entry_param> lend(const nfs::Node& directory, std::string_view text,
+                                      const nfs::Entry& entry);
 
     Server& server;
     nfs::Volume& volume;
+    const uid_t uid;
     const nfs::NodeRef node;
     Opened* const open;
     nfs::Caller caller;  // without an identity, which an open file has of its own
@@ -56,21 +63,23 @@ private:
     return *static_cast<Server*>(fuse_req_userdata(request));
 }
 
+// Each answers a request that no handler may take, and tells whether it has. The outer directory can still be
+// named by a file handle.
+bool refuse_outer(fuse_req_t request, fuse_ino_t id);
+bool refuse_barred(fuse_req_t request, fuse_ino_t id);
+
 // Starts a handler: a coroutine with the parameters of the libfuse callback. Pointers among them last only
 // until it first waits, so it takes names as strings.
 template <auto handler, class... Arguments>
 void start(fuse_req_t request, fuse_ino_t id, Arguments... arguments) {
-    Server& server = server_of(request);
-    if (id < server.root_id) {  // the outer directory, which only a file handle can still name
-        fuse_reply_err(request, ESTALE);
-        return;
-    }
-    server.handlers.spawn(handler(request, id, arguments...));
+    if (refuse_outer(request, id) || refuse_barred(request, id)) return;
+    server_of(request).handlers.spawn(handler(request, id, arguments...));
 }
 
 // Each family of handlers fills in its own operations.
 void add_name_handlers(fuse_lowlevel_ops& operations);
 void add_attribute_handlers(fuse_lowlevel_ops& operations);
+void add_xattr_handlers(fuse_lowlevel_ops& operations);
 void add_directory_handlers(fuse_lowlevel_ops& operations);
 void add_file_handlers(fuse_lowlevel_ops& operations);
 void add_lock_handlers(fuse_lowlevel_ops& operations, const MountSpec& spec);

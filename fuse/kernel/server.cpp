@@ -5,12 +5,17 @@ namespace fuse {
 Server::Server(MountSpec mount, nfs::Config config, xprt::PoolLimits limits)
     : spec(std::move(mount)), volume(std::move(config), limits) {
     if (spec.copy_threads > 0) copiers.emplace(spec.copy_threads);
+    caches.on_forget([this](const nfs::Node& node) {
+        admissions.forget(node);
+        bars.forget(node);
+    });
 }
 
 void Server::adopt(std::unique_ptr<Opened> opened, fuse_file_info& info) {
     opened->pages.cached = !opened->direct_io;
     info.direct_io = opened->direct_io ? 1 : 0;
     info.keep_cache = caches.note_open(*opened->node, opened->pages) ? 1 : 0;
+    if (opened->pages.writes) admissions.note_writer(*opened->node, opened->opener, 1);
     info.fh = ++last_file_id_;
     opened_.emplace(info.fh, std::move(opened));
 }
@@ -25,6 +30,7 @@ base::Task<> Server::release(uint64_t id) {
     if (entry.empty()) co_return;
     Opened& released = *entry.mapped();
     caches.note_release(*released.node, released.pages);
+    if (released.pages.writes) admissions.note_writer(*released.node, released.opener, -1);
     while (released.users > 0) co_await released.idle.wait();
 }
 

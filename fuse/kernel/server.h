@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fuse/kernel/admissions.h"
 #include "fuse/kernel/channel.h"
 #include "fuse/kernel/path_walks.h"
 #include "fuse/kernel/read_only.h"
@@ -13,6 +14,7 @@ struct Opened {
     nfs::NodeRef node;
     nfs::FileRef file;
     nfs::DirectoryRef directory;
+    uid_t opener = 0;
     bool readable = false;
     bool direct_io = false;  // read(2) and write(2) pass the page cache by
     Caches::PageUse pages;
@@ -34,22 +36,24 @@ public:
     // Lets go of all that the kernel held, once it has gone.
     base::Task<> release_all();
 
-    // Whether the kernel is given each node's ACL, to check permissions by.
+    // Whether programs can read and set the server's ACLs in their POSIX form.
     [[nodiscard]] bool shows_posix_acls() const { return spec.kernel_permissions && volume.config().acl; }
 
     const MountSpec spec;
     const fuse_ino_t root_id = FUSE_ROOT_ID + (spec.by_root ? 1 : 0);  // the export's; see outer_directory.h
     nfs::Volume volume;
+    dev_t device = 0;
     Notifier notifier;
     // Without the kernel's own check, every step of every user's path must come here to be authorised.
     Caches caches{volume, notifier, spec.kernel_permissions || !spec.shared};
     Callers callers;
-    PathWalks walks{volume, caches, notifier, callers};
+    Admissions admissions{volume, caches, callers};
+    Bars bars;
+    PathWalks walks{volume, caches, notifier, callers, bars, device};
     ReadOnly read_only{volume, caches};
     Watchdog watchdog;
     std::optional<base::Workers> copiers;
     fuse_session* session = nullptr;
-    dev_t device = 0;
     std::unique_ptr<Channel> channel;
     base::TaskGroup handlers;
     uint64_t last_tag = 0;

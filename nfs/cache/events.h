@@ -39,6 +39,9 @@ public:
     void names_changed(const Node& directory) const {
         for (Observer* front_end : front_ends_) front_end->names_changed(directory);
     }
+    void ownership_changed(const Node& witness) const {
+        for (Observer* front_end : front_ends_) front_end->ownership_changed(witness);
+    }
     void node_gone(const Node& node) const {
         for (NodeListener* part : parts_) part->node_gone(node);
     }

@@ -19,8 +19,9 @@ bool same_state(const Stat& a, const Stat& b) {
 
 // Those that come only with a full set.
 void copy_lasting(const Stat& from, Stat& to) {
-    std::tie(to.uid, to.gid, to.device_major, to.device_minor, to.fileid, to.fsid) =
-        std::tie(from.uid, from.gid, from.device_major, from.device_minor, from.fileid, from.fsid);
+    std::tie(to.uid, to.unmapped_owner, to.gid, to.device_major, to.device_minor, to.fileid, to.fsid) =
+        std::tie(from.uid, from.unmapped_owner, from.gid, from.device_major, from.device_minor, from.fileid,
+                 from.fsid);
 }
 
 // Leaves what the reply does not have as it is known.

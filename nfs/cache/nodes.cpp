@@ -105,6 +105,7 @@ base::Duration Nodes::time_left(const Node& node, base::Time now) const {
 void Nodes::grant(Node& node, const Identity& identity, uint32_t allowed, const Evidence& evidence) {
     constexpr size_t kMaxUsers = 64;
     std::erase_if(node.grants_, [&](const Node::Grant& known) { return known.identity == identity; });
+    if (evidence.current && node.complete()) aliases_.note_access(node, identity.uid(), allowed);
     if (!evidence.current || !node.undisturbed_since(evidence.sent)) return;
     if (node.grants_.size() == kMaxUsers) node.grants_.erase(node.grants_.begin());
     node.grants_.push_back({identity, allowed, evidence.sent});
@@ -115,14 +116,16 @@ void Nodes::revoke(Node& node, std::optional<uint32_t> uid) {
                   [uid](const Node::Grant& known) { return !uid || known.identity.uid() == uid; });
 }
 
-bool Nodes::allows(const Node& node, const Identity& identity, uint32_t wanted, base::Time now) const {
+uint32_t Nodes::allowed(const Node& node, const Identity& identity, base::Time now) const {
     // The server's idea of a user's groups can change while the file does not.
     const base::Duration longest = node.is_directory() ? config_.acdirmax : config_.acregmax;
-    return fresh(node, now) &&
-           std::any_of(node.grants_.begin(), node.grants_.end(), [&](const Node::Grant& known) {
-               return (wanted & ~known.allowed) == 0 && now - known.checked < longest &&
-                      known.identity == identity;
-           });
+    const auto known = std::ranges::find(node.grants_, identity, &Node::Grant::identity);
+    return known != node.grants_.end() && now - known->checked < longest && fresh(node, now) ? known->allowed
+                                                                                             : 0;
+}
+
+bool Nodes::allows(const Node& node, const Identity& identity, uint32_t wanted, base::Time now) const {
+    return (wanted & ~allowed(node, identity, now)) == 0;
 }
 
 }  // namespace nfs

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "nfs/cache/aliases.h"
 #include "nfs/cache/chores.h"
 #include "nfs/cache/events.h"
 #include "nfs/cache/node.h"
@@ -61,12 +62,15 @@ public:
     }
 
     // Keeps the result of an ACCESS that followed the node's attributes.
-    static void grant(Node& node, const Identity& identity, uint32_t allowed, const Evidence& evidence);
+    void grant(Node& node, const Identity& identity, uint32_t allowed, const Evidence& evidence);
     // The server has refused a user something, or everyone's rights may have changed.
     static void revoke(Node& node, std::optional<uint32_t> uid = {});
+    // What the server is known to allow, in bits of ACCESS.
+    [[nodiscard]] uint32_t allowed(const Node& node, const Identity& identity, base::Time now) const;
     // Whether the server is known to allow all of `wanted`. A denial is never remembered.
     [[nodiscard]] bool allows(const Node& node, const Identity& identity, uint32_t wanted,
                               base::Time now) const;
+    [[nodiscard]] Aliases& aliases() { return aliases_; }
 
 private:
     friend class Node;
@@ -88,6 +92,7 @@ private:
     const Config& config_;
     const Client& client_;
     const Events& events_;
+    Aliases aliases_{events_};
     std::unordered_map<std::string_view, Node*> table_;
     size_t peak_ = 0;
     base::Time forgotten_change_;  // when this client last changed a node that has since left the table

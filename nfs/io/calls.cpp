@@ -47,16 +47,31 @@ Outcome<> Calls::refresh(Node& node, const Caller& caller) {
     co_return base::Result<>{};
 }
 
-Outcome<Evidence> Calls::ask_access(Node& node, const Caller& caller, uint32_t wanted) {
+Outcome<Calls::Access> Calls::send_access(Node& node, const Caller& caller) {
     Compound compound("ACCESS");
     const auto attributes = compound.putfh(node.handle()).getattr(use_.mounted.attributes);
     const auto allowed = compound.access();
     const Answer response = co_await call(node, compound, caller);
     if (!response) co_return base::fail(response);
     const Evidence evidence = use_.nodes.judge(node, *response[attributes], response->sent);
-    Nodes::grant(node, caller.identity, *response[allowed], evidence);
-    if ((wanted & ~*response[allowed]) != 0) co_return base::fail(EACCES);
-    co_return evidence;
+    use_.nodes.grant(node, caller.identity, *response[allowed], evidence);
+    co_return Access{evidence, *response[allowed]};
+}
+
+Outcome<Evidence> Calls::ask_access(Node& node, const Caller& caller, uint32_t wanted) {
+    const base::Result<Access> access = co_await send_access(node, caller);
+    if (!access) co_return base::fail(access);
+    if ((wanted & ~access->allowed) != 0) co_return base::fail(EACCES);
+    co_return access->evidence;
+}
+
+Outcome<uint32_t> Calls::rights(Node& node, const Caller& caller, uint32_t wanted) {
+    const FileType type = node.stat().type;
+    const uint32_t known = rights::of_access(use_.nodes.allowed(node, caller.identity, base::now()), type);
+    if ((wanted & ~known) == 0) co_return known;
+    const base::Result<Access> access = co_await send_access(node, caller);
+    if (!access) co_return base::fail(access);
+    co_return rights::of_access(access->allowed, type);
 }
 
 Outcome<> Calls::check_access(Node& node, const Caller& caller, uint32_t wanted) {

@@ -33,8 +33,17 @@ public:
     Outcome<Evidence> ask_access(Node& node, const Caller& caller, uint32_t wanted);
     // The same, unless the cache allows it.
     Outcome<> check_access(Node& node, const Caller& caller, uint32_t wanted);
+    // The rights that the server gives, from the cache only if that has all of `wanted`.
+    Outcome<uint32_t> rights(Node& node, const Caller& caller, uint32_t wanted);
 
 private:
+    struct Access {
+        Evidence evidence;
+        uint32_t allowed = 0;
+    };
+
+    Outcome<Access> send_access(Node& node, const Caller& caller);
+
     Uses use_;
 };
 

@@ -94,7 +94,7 @@ Outcome<Listings::Reply> Listings::send(Node& directory, const Caller& caller, c
     const Evidence evidence =
         request.cookie == 0 ? use_.nodes.judge(directory, *response[attributes], response->sent)
                             : use_.nodes.judge_in_passing(directory, *response[attributes], response->sent);
-    Nodes::grant(directory, caller.identity, *response[allowed], evidence);
+    use_.nodes.grant(directory, caller.identity, *response[allowed], evidence);
     co_return Reply{std::move(*response[asked]), evidence, (*response[allowed] & access::kLookup) != 0};
 }
 

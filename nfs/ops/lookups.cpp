@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "nfs/ops/posix_acl.h"
+
 namespace nfs {
 
 namespace {
@@ -59,7 +61,7 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
     const Evidence evidence =
         checks ? use_.nodes.judge_in_passing(directory, *response[directory_attributes], response->sent)
                : Evidence(response->sent);
-    if (checks) Nodes::grant(directory, caller.identity, *response[allowed], evidence);
+    if (checks) use_.nodes.grant(directory, caller.identity, *response[allowed], evidence);
     const bool stale = response->status == Status::stale;
     if (stale && response->done(handle)) co_return base::fail(kOvertaken);
     if (!response->done(attributes)) {
@@ -86,13 +88,15 @@ Outcome<Entry> Lookups::send_lookup(Node& directory, std::string_view name, cons
     co_return entry;
 }
 
-Outcome<> Lookups::check_path(const Node& node, const Caller& caller) {
-    const Node* below = &node;
+Outcome<> Lookups::check_path(Node* directory, const Caller& caller) {
     NodeRef held;
-    for (unsigned depth = 0; depth < kMaxDepth && below->parent() != nullptr; ++depth) {
-        held = below->parent()->shared_from_this();
-        below = held.get();
-        if ((held->stat().mode & S_IXOTH) != 0 && held->acl().empty()) continue;
+    for (unsigned depth = 0; depth < kMaxDepth && directory != nullptr;
+         ++depth, directory = directory->parent()) {
+        if ((directory->stat().mode & S_IXOTH) != 0 && directory->acl().empty()) continue;
+        if (use_.nodes.allows(*directory, caller.identity, access::kLookup, base::now()) ||
+            (local_rights(*directory, caller.identity) & rights::kExecute) == 0)
+            continue;
+        held = directory->shared_from_this();
         const base::Result<> allowed = co_await use_.calls.check_access(*held, caller, access::kLookup);
         if (!allowed && allowed.error().code == EACCES) co_return allowed;
     }

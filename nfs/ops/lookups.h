@@ -25,8 +25,9 @@ public:
                                               const Caller& caller) const;
     // Always from the server.
     Outcome<Entry> ask(Node& directory, std::string_view name, const Caller& caller, Lookup how = {});
-    // EACCES if the server does not let the caller search a directory above the node.
-    Outcome<> check_path(const Node& node, const Caller& caller);
+    // EACCES if this machine would let the caller search this directory or one above it, and the server does
+    // not.
+    Outcome<> check_path(Node* directory, const Caller& caller);
 
 private:
     Outcome<Entry> send_lookup(Node& directory, std::string_view name, const Caller& caller,

@@ -45,7 +45,24 @@ Outcome<> Metadata::freshen(Node& node, const Caller& caller) {
     co_return co_await use_.calls.refresh(node, caller);
 }
 
+Outcome<> Metadata::with_owners(const std::function<Outcome<>(bool by_name)>& send) {
+    const bool by_name = owners_by_name_;
+    base::Result<> outcome = co_await send(by_name);
+    if (by_name || !failed_with(outcome, Status::badowner)) co_return outcome;
+    outcome = co_await send(true);
+    if (outcome) owners_by_name_ = true;
+    co_return outcome;
+}
+
 Outcome<> Metadata::change(Node& node, Caller caller, const Changes& changes, const FileAccess* file) {
+    const std::function send = [&](bool by_name) {
+        return send_change(node, caller, changes, file, by_name);
+    };
+    co_return co_await with_owners(send);
+}
+
+Outcome<> Metadata::send_change(Node& node, Caller caller, const Changes& changes, const FileAccess* file,
+                                bool by_name) {
     NewAttributes attributes{.size = changes.size,
                              .acl = changes.acl,
                              .mode = changes.mode,
@@ -62,16 +79,11 @@ Outcome<> Metadata::change(Node& node, Caller caller, const Changes& changes, co
                               }};
     if (changes.size) modification.data = {*changes.size, *changes.size};
 
-    base::Result<> outcome;
-    for (bool by_name = owners_by_name_;; by_name = true) {
-        if (changes.uid)
-            attributes.owner = co_await use_.id_map.name_of(*changes.uid, IdMap::Kind::user, by_name);
-        if (changes.gid)
-            attributes.group = co_await use_.id_map.name_of(*changes.gid, IdMap::Kind::group, by_name);
-        outcome = co_await modify_only(node, caller, modification);
-        if (outcome && (changes.uid || changes.gid)) owners_by_name_ = by_name;
-        if (by_name || !failed_with(outcome, Status::badowner)) break;
-    }
+    if (changes.uid)
+        attributes.owner = co_await use_.id_map.name_of(*changes.uid, IdMap::Kind::user, by_name);
+    if (changes.gid)
+        attributes.group = co_await use_.id_map.name_of(*changes.gid, IdMap::Kind::group, by_name);
+    base::Result<> outcome = co_await modify_only(node, caller, modification);
     if (changes.acl && failed_with(outcome, Status::badxdr)) co_return base::fail(EINVAL);
     if (outcome && !node.complete()) outcome = co_await use_.calls.refresh(node, caller);
     co_return outcome;

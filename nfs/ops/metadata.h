@@ -36,6 +36,8 @@ public:
     // xattrs.cpp. Names are without "user.".
     [[nodiscard]] bool has_xattrs() const;
     Outcome<std::string> get_acl(Node& node, const Caller& caller);
+    Outcome<> set_posix_acl(Node& node, const Caller& caller, AclKind kind,
+                            const std::optional<PosixAcl>& acl);
     Outcome<std::string> get_xattr(Node& node, const Caller& caller, std::string_view name);
     Outcome<std::vector<std::string>> list_xattrs(Node& node, const Caller& caller);
     // Without a value, it removes the attribute.
@@ -54,6 +56,11 @@ private:
     base::Task<Answer> modify(Node& node, const Caller& caller, const Modification& modification);
     base::Task<Answer> send(Node& node, const Caller& caller, const Modification& modification);
     Outcome<> modify_only(Node& node, const Caller& caller, const Modification& modification);
+    // Sends owners as numbers or as names, whichever the server takes.
+    Outcome<> with_owners(const std::function<Outcome<>(bool by_name)>& send);
+    Outcome<> send_change(Node& node, Caller caller, const Changes& changes, const FileAccess* file,
+                          bool by_name);
+    Outcome<> send_acl(Node& node, const Caller& caller, std::vector<Ace> acl, bool by_name);
     Outcome<> freshen(Node& node, const Caller& caller);
     Outcome<> look_for_xattr(Node& node, const Caller& caller, std::string_view name,
                              std::optional<std::string_view> value);

@@ -183,7 +183,7 @@ bool Opener::absorb(Node& node, const Attempt& attempt, Response& response, cons
         attributes != nullptr ? use_.nodes.judge(node, *attributes, response.sent) : Evidence(response.sent);
     use_.nodes.resolve_doubt(node);
     if (const uint32_t* allowed = response[attempt.allowed])
-        Nodes::grant(node, caller.identity, *allowed, evidence);
+        use_.nodes.grant(node, caller.identity, *allowed, evidence);
     if (const ReadResult* read = response[attempt.read]) {
         use_.monitor.counters.server_bytes_read += read->data.size();
         if (evidence.current && node.undisturbed_since(response.sent) && use_.writer.pending_end(node) == 0)

@@ -1,58 +1,134 @@
 #include "nfs/ops/posix_acl.h"
 
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
-
 #include <algorithm>
-#include <set>
 
 namespace nfs {
 
 namespace {
 
-// The rwx bits that the ACL gives for certain to someone of whom only this is known: that they are the
-// user, or are in the group, or (`who` is everyone) match no other entry.
-uint16_t permitted(std::span<const Ace> acl, Ace::Who who, std::optional<uint32_t> id) {
+using Who = Ace::Who;
+using Selector = bool (Ace::*)() const;
+
+// The rights that the selected entries give for certain to someone of whom only this is known: that they are
+// the owner or the user, or are in the group, or (`who` is everyone) match no other entry.
+uint32_t permitted(std::span<const Ace> acl, Selector selected, Who who, std::optional<uint32_t> id = {}) {
     uint32_t allowed = 0;
     uint32_t decided = 0;
     for (const Ace& ace : acl) {
-        const bool matches = ace.who == Ace::Who::everyone || (ace.who == who && ace.id == id);
-        const bool of_group = ace.who == Ace::Who::group || ace.who == Ace::Who::owning_group;
-        const bool unmapped = ace.who >= Ace::Who::user && !ace.id;
-        const bool may_match = unmapped || (of_group && who != Ace::Who::everyone);
-        if (!matches && (ace.allow || !may_match)) continue;
-        if (ace.allow) allowed |= ace.mask & ~decided;
-        decided |= ace.mask;
+        if (!(ace.*selected)()) continue;
+        const bool allows = ace.type == Ace::Type::allow;
+        const bool matches = ace.who == Who::everyone || (ace.who == who && ace.id == id);
+        const bool of_group = ace.who == Who::group || ace.who == Who::owning_group;
+        const bool unmapped = ace.is_named() && !ace.id;
+        const bool may_match = unmapped || (of_group && who != Who::everyone);
+        if (!matches && (allows || !may_match)) continue;
+        if (allows) allowed |= ace.rights() & ~decided;
+        decided |= ace.rights();
     }
-    return ((allowed & Ace::kRead) != 0 ? ACL_READ : 0) | ((allowed & Ace::kWrite) != 0 ? ACL_WRITE : 0) |
-           ((allowed & Ace::kExecute) != 0 ? ACL_EXECUTE : 0);
+    return allowed;
+}
+
+bool names_someone(std::span<const Ace> acl, Selector selected) {
+    return std::ranges::any_of(acl,
+                               [selected](const Ace& ace) { return (ace.*selected)() && ace.is_named(); });
+}
+
+PosixAcl translated(std::span<const Ace> acl, Selector selected) {
+    PosixAcl posix{.owner = permitted(acl, selected, Who::owner),
+                   .group = permitted(acl, selected, Who::owning_group),
+                   .other = permitted(acl, selected, Who::everyone)};
+    if (names_someone(acl, selected)) posix.mask = posix.group;
+    for (const Ace& ace : acl) {
+        if (!(ace.*selected)() || !ace.is_named() || !ace.id || *ace.id == UINT32_MAX) continue;
+        const uint32_t rights = permitted(acl, selected, ace.who, ace.id);
+        (ace.who == Who::user ? posix.users : posix.groups)[*ace.id] = rights;
+        posix.mask = posix.mask.value_or(0) | rights;
+    }
+    return posix;
+}
+
+// NFSv4 adds up the entries that match, where POSIX takes the first class that does. So each class is denied
+// what only a later one has. A user in several groups has the rights of them all, in both.
+void append_entries(std::vector<Ace>& acl, const PosixAcl& posix, FileType type, uint32_t flags) {
+    const auto add = [&](Ace::Type verdict, Who who, uint32_t rights, std::optional<uint32_t> id = {}) {
+        uint32_t mask = Ace::mask_of(rights, type);
+        if (verdict == Ace::Type::allow) mask |= who == Who::owner ? Ace::kOfOwner : Ace::kOfAnyone;
+        if (mask != 0) acl.push_back({verdict, who, flags, mask, id});
+    };
+    const uint32_t mask = posix.mask.value_or(rights::kAll);
+    uint32_t of_groups = posix.group & mask;
+    for (const auto& [id, rights] : posix.groups) of_groups |= rights & mask;
+    uint32_t of_users = 0;
+    for (const auto& [id, rights] : posix.users) of_users |= rights & mask;
+
+    add(Ace::Type::deny, Who::owner, (of_users | of_groups | posix.other) & ~posix.owner);
+    add(Ace::Type::allow, Who::owner, posix.owner);
+    for (const auto& [id, rights] : posix.users) {
+        add(Ace::Type::deny, Who::user, (of_groups | posix.other) & ~(rights & mask), id);
+        add(Ace::Type::allow, Who::user, rights & mask, id);
+    }
+    add(Ace::Type::allow, Who::owning_group, posix.group & mask);
+    for (const auto& [id, rights] : posix.groups) add(Ace::Type::allow, Who::group, rights & mask, id);
+    add(Ace::Type::deny, Who::owning_group, posix.other & ~(posix.group & mask));
+    for (const auto& [id, rights] : posix.groups)
+        add(Ace::Type::deny, Who::group, posix.other & ~(rights & mask), id);
+    add(Ace::Type::allow, Who::everyone, posix.other);
 }
 
 }  // namespace
 
-std::string to_posix_acl(std::span<const Ace> acl, uint32_t mode) {
-    const posix_acl_xattr_header header{htole32(POSIX_ACL_XATTR_VERSION)};
-    std::string value(reinterpret_cast<const char*>(&header), sizeof header);
-    uint16_t mask = (mode >> 3) & 7;
-    const auto add = [&](uint16_t tag, uint16_t bits, uint32_t id = ACL_UNDEFINED_ID) {
-        const posix_acl_xattr_entry entry{htole16(tag), htole16(bits), htole32(id)};
-        value.append(reinterpret_cast<const char*>(&entry), sizeof entry);
-        if (tag != ACL_USER_OBJ) mask |= bits;
-    };
-    const auto add_named = [&](uint16_t tag, Ace::Who who) {
-        std::set<uint32_t> ids;
-        for (const Ace& ace : acl) {
-            if (ace.who == who && ace.id && *ace.id != UINT32_MAX) ids.insert(*ace.id);
-        }
-        for (const uint32_t id : ids) add(tag, permitted(acl, who, id), id);
-    };
-    add(ACL_USER_OBJ, (mode >> 6) & 7);
-    add_named(ACL_USER, Ace::Who::user);
-    add(ACL_GROUP_OBJ, permitted(acl, Ace::Who::owning_group, std::nullopt));
-    add_named(ACL_GROUP, Ace::Who::group);
-    add(ACL_MASK, mask);
-    add(ACL_OTHER, permitted(acl, Ace::Who::everyone, std::nullopt));
-    return value;
+PosixAcl access_acl(std::span<const Ace> acl, uint32_t mode) {
+    const PosixAcl plain = PosixAcl::of_mode(mode);
+    if (!names_someone(acl, &Ace::applies)) return plain;
+    PosixAcl posix = translated(acl, &Ace::applies);
+    posix.owner = plain.owner;
+    posix.mask = posix.mask.value_or(0) | plain.group;
+    return posix;
+}
+
+std::optional<PosixAcl> default_acl(std::span<const Ace> acl) {
+    if (std::ranges::none_of(acl, &Ace::is_passed_on)) return std::nullopt;
+    return translated(acl, &Ace::is_passed_on);
+}
+
+std::vector<Ace> with_posix_acl(std::span<const Ace> acl, const Stat& stat, AclKind kind,
+                                const std::optional<PosixAcl>& replacement) {
+    std::vector<Ace> applying, passed_on, audits;
+    for (const Ace& ace : acl) {
+        if (ace.applies()) applying.emplace_back(ace).flags &= ~(Ace::kInherit | Ace::kNoPropagate);
+        if (ace.is_passed_on()) passed_on.emplace_back(ace).flags |= Ace::kInheritOnly;
+        if (!ace.decides()) audits.push_back(ace);
+    }
+    const PosixAcl plain = PosixAcl::of_mode(stat.mode);
+    if (kind == AclKind::access) {
+        applying.clear();
+        append_entries(applying, replacement.value_or(plain), stat.type, 0);
+    } else {
+        if (applying.empty()) append_entries(applying, plain, stat.type, 0);
+        passed_on.clear();
+        if (replacement)
+            append_entries(passed_on, *replacement, stat.type, Ace::kInherit | Ace::kInheritOnly);
+    }
+    applying.insert(applying.end(), passed_on.begin(), passed_on.end());
+    applying.insert(applying.end(), audits.begin(), audits.end());
+    return applying;
+}
+
+uint32_t local_rights(const Node& node, const Identity& identity) {
+    const Stat& stat = node.stat();
+    const uint32_t uid = identity.uid();
+    if (uid == 0) return rights::of_root(stat);
+    // The kernel looks at no ACL unless the mode gives the group something.
+    const PosixAcl acl =
+        (stat.mode & 070) != 0 ? access_acl(node.acl(), stat.mode) : PosixAcl::of_mode(stat.mode);
+    if (uid == stat.uid) return acl.owner;
+    if (const auto named = acl.users.find(uid); named != acl.users.end()) return named->second;
+    std::optional<uint32_t> of_groups;
+    if (identity.is_in(stat.gid)) of_groups = acl.group;
+    for (const auto& [gid, rights] : acl.groups) {
+        if (identity.is_in(gid)) of_groups = of_groups.value_or(0) | rights;
+    }
+    return of_groups.value_or(acl.other);
 }
 
 }  // namespace nfs

@@ -39,6 +39,10 @@ NodeRef Tree::obtain_new(const FileHandle& handle, FileType type, const Attribut
     return node && node->stat().type == type && node != use_.mounted.root ? node : nullptr;
 }
 
+void Tree::note_creator(const Node& node, const Caller& caller) {
+    if (node.complete()) use_.nodes.aliases().note_created(node, caller.identity.uid());
+}
+
 // A creation was made if the name leads to what this client would have made.
 Outcome<Entry> Tree::look_for_new(Node& directory, std::string_view name, const Caller& caller, FileType type,
                                   const Before& before) {
@@ -47,7 +51,8 @@ Outcome<Entry> Tree::look_for_new(Node& directory, std::string_view name, const 
     if (!entry->node) co_return base::fail(kInDoubt);
     const Stat& stat = entry->node->stat();
     const uint32_t uid = caller.identity.uid();
-    const bool same_owner = stat.uid == uid || uid == 0 || !use_.config.local_permissions;
+    const bool same_owner = stat.uid == uid || uid == 0 || !use_.config.local_permissions ||
+                            use_.nodes.aliases().ownership(*entry->node, uid) >= Ownership::sole;
     if (entry->node == before.node || stat.type != type || !same_owner || stat.ctime < before.modified ||
         (type == FileType::regular && stat.size != 0))
         co_return fail(Status::exist);
@@ -101,6 +106,8 @@ Outcome<Entry> Tree::send_create(Node& directory, std::string_view name, const C
     Entry entry = use_.names.set(directory, name, node, evidence, Events::made_by(caller));
     entry.file = use_.files.add(node, opening.open, caller);
     if (!response->done(made)) co_await use_.calls.refresh(*node, fitted);
+    note_creator(*node, caller);
+    note_creator(*node, caller);
     co_return entry;
 }
 

@@ -61,6 +61,7 @@ private:
     Outcome<Entry> look_for(const Place& place, const Caller& caller, bool present);
     [[nodiscard]] NewAttributes attributes_for(Permissions permissions) const;
     tl::unexpected<base::Error> failed(Node& directory, std::string_view name, const base::Error& error);
+    void note_creator(const Node& node, const Caller& caller);
     void release(const NodeRef& node, const Caller& caller);
 
     Uses use_;

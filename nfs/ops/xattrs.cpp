@@ -1,7 +1,8 @@
-// Extended attributes (RFC 8276), and the ACL as nfs4_getfacl reads it.
+// Extended attributes (RFC 8276), and ACLs.
 
 #include "nfs/ops/doubt.h"
 #include "nfs/ops/metadata.h"
+#include "nfs/ops/posix_acl.h"
 
 namespace nfs {
 
@@ -16,6 +17,35 @@ Outcome<std::string> Metadata::get_acl(Node& node, const Caller& caller) {
     if (!response) co_return base::fail(response);
     if (response[acl]->empty()) co_return base::fail(EOPNOTSUPP);
     co_return *response[acl];
+}
+
+Outcome<> Metadata::set_posix_acl(Node& node, const Caller& caller, AclKind kind,
+                                  const std::optional<PosixAcl>& acl) {
+    // What is kept of the old ACL has to be current.
+    const base::Result<> known = co_await use_.calls.refresh(node, caller);
+    if (!known) co_return known;
+    if (kind == AclKind::inherited && !acl && !default_acl(node.acl())) co_return base::Result<>{};
+    // Copying programs set an ACL where they mean chmod, and that needs no ACLs of the server.
+    if (kind == AclKind::access && node.acl().empty() && (!acl || !acl->mask)) {
+        if (!acl) co_return base::Result<>{};
+        const Changes changes{.mode = (node.stat().mode & 07000) | acl->owner << 6 | acl->group << 3 |
+                                      acl->other};
+        co_return co_await change(node, caller, changes, nullptr);
+    }
+    if (!use_.mounted.info.supported.has(Attr::acl)) co_return base::fail(EOPNOTSUPP);
+    const std::vector<Ace> entries = with_posix_acl(node.acl(), node.stat(), kind, acl);
+    const std::function send = [&](bool by_name) { return send_acl(node, caller, entries, by_name); };
+    co_return co_await with_owners(send);
+}
+
+Outcome<> Metadata::send_acl(Node& node, const Caller& caller, std::vector<Ace> acl, bool by_name) {
+    for (Ace& ace : acl) {
+        const IdMap::Kind kind = ace.who == Ace::Who::user ? IdMap::Kind::user : IdMap::Kind::group;
+        if (ace.id && ace.name.empty()) ace.name = co_await use_.id_map.name_of(*ace.id, kind, by_name);
+    }
+    const std::string encoded = encode_acl(acl);
+    const Changes changes{.acl = encoded};
+    co_return co_await send_change(node, caller, changes, nullptr, by_name);
 }
 
 Outcome<std::string> Metadata::get_xattr(Node& node, const Caller& caller, std::string_view name) {

@@ -27,38 +27,35 @@ void decode_time(xprt::Decoder& xdr, Timestamp& time) {
     if (time.nanoseconds >= 1'000'000'000) xdr.fail();
 }
 
-std::optional<Ace> decode_ace(xprt::Decoder& xdr) {
-    constexpr uint32_t kDeny = 1, kInheritOnly = 0x08, kIdentifierGroup = 0x40;
-    const auto type = xdr.get<uint32_t>();
-    const auto flags = xdr.get<uint32_t>();
-    Ace ace{.allow = type != kDeny, .mask = xdr.get<uint32_t>()};
+constexpr uint32_t kIdentifierGroup = 0x40;
+constexpr std::array<std::string_view, 3> kSpecialWho{"OWNER@", "GROUP@", "EVERYONE@"};  // as in Ace::Who
+
+Ace decode_ace(xprt::Decoder& xdr) {
+    Ace ace;
+    xdr(ace.type, ace.flags, ace.mask);
     const std::string_view who = xdr.opaque(kMaxOpaque);
-    if (type > kDeny || (flags & kInheritOnly) != 0) return std::nullopt;
-    if (who == "OWNER@") {
-        ace.who = Ace::Who::owner;
-    } else if (who == "GROUP@") {
-        ace.who = Ace::Who::owning_group;
-    } else if (who != "EVERYONE@") {
-        ace.who = (flags & kIdentifierGroup) != 0 ? Ace::Who::group : Ace::Who::user;
-        ace.id = as_number(who);
-        if (!ace.id) ace.name = who;
-    }
+    const bool is_group = (ace.flags & kIdentifierGroup) != 0;
+    ace.flags &= ~kIdentifierGroup;
+    ace.who = static_cast<Ace::Who>(std::ranges::find(kSpecialWho, who) - kSpecialWho.begin());
+    if (!ace.is_named()) return ace;
+    ace.who = is_group ? Ace::Who::group : Ace::Who::user;
+    ace.id = as_number(who);
+    if (!ace.id) ace.name = who;
     return ace;
 }
 
+// Most ACLs only repeat the mode, and take no memory.
 std::vector<Ace> decode_acl(xprt::Decoder& xdr, std::string_view& raw) {
     xprt::Decoder again = xdr;
     const xprt::Bytes start = xdr.rest();
-    bool names_someone = false;
+    bool says_more = false;
     for (uint32_t left = xdr.count(16); left > 0; --left) {
-        const std::optional<Ace> ace = decode_ace(xdr);
-        names_someone |= ace && ace->who >= Ace::Who::user;
+        const Ace ace = decode_ace(xdr);
+        says_more |= ace.is_named() || ace.is_passed_on() || !ace.decides();
     }
     raw = {reinterpret_cast<const char*>(start.data()), start.size() - xdr.rest().size()};
     std::vector<Ace> acl;
-    for (uint32_t left = names_someone ? again.count(16) : 0; left > 0; --left) {
-        if (std::optional<Ace> ace = decode_ace(again)) acl.push_back(std::move(*ace));
-    }
+    for (uint32_t left = says_more ? again.count(16) : 0; left > 0; --left) acl.push_back(decode_ace(again));
     return acl;
 }
 
@@ -120,6 +117,29 @@ Bitmap Bitmap::decode(xprt::Decoder& xdr) {
         if (i < bitmap.words.size()) bitmap.words[i] = word;
     }
     return bitmap;
+}
+
+uint32_t Ace::rights() const {
+    return ((mask & kRead) != 0 ? rights::kRead : 0) | ((mask & kWrite) != 0 ? rights::kWrite : 0) |
+           ((mask & kExecute) != 0 ? rights::kExecute : 0);
+}
+
+uint32_t Ace::mask_of(uint32_t bits, FileType type) {
+    const uint32_t write = kWrite | kAppend | (type == FileType::directory ? kDeleteChild : 0);
+    return ((bits & rights::kRead) != 0 ? kRead : 0) | ((bits & rights::kWrite) != 0 ? write : 0) |
+           ((bits & rights::kExecute) != 0 ? kExecute : 0);
+}
+
+std::string encode_acl(std::span<const Ace> acl) {
+    xprt::Encoder xdr;
+    xdr(static_cast<uint32_t>(acl.size()));
+    for (const Ace& ace : acl) {
+        const bool is_group = ace.who == Ace::Who::group || ace.who == Ace::Who::owning_group;
+        std::string who = ace.is_named() ? ace.name : std::string(kSpecialWho[static_cast<size_t>(ace.who)]);
+        if (who.empty()) who = std::to_string(ace.id.value_or(kNobody));
+        xdr(ace.type, ace.flags | (is_group ? kIdentifierGroup : 0), ace.mask, who);
+    }
+    return {reinterpret_cast<const char*>(xdr.bytes().data()), xdr.size()};
 }
 
 bool Attributes::has_names() const {

@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "nfs/proto/types.h"
@@ -79,24 +80,40 @@ constexpr Bitmap kIdentityAttrs{Attr::type, Attr::fsid, Attr::fileid};
 constexpr Bitmap kStatAttrs =
     kVolatileAttrs | kIdentityAttrs | Bitmap{Attr::owner, Attr::owner_group, Attr::rawdev};
 
-// An access control entry that applies to the object itself.
+// An access control entry (RFC 8881, section 6.2.1).
 struct Ace {
+    enum class Type : uint32_t { allow, deny, audit, alarm };
     enum class Who : uint8_t { owner, owning_group, everyone, user, group };
-    static constexpr uint32_t kRead = 0x01, kWrite = 0x02, kExecute = 0x20;
+    static constexpr uint32_t kInherit = 0x03, kNoPropagate = 0x04, kInheritOnly = 0x08;  // flags
+    static constexpr uint32_t kRead = 0x01, kWrite = 0x02, kAppend = 0x04, kExecute = 0x20,
+                              kDeleteChild = 0x40;
+    static constexpr uint32_t kOfAnyone = 0x120080;            // READ_ATTRIBUTES, READ_ACL and SYNCHRONIZE
+    static constexpr uint32_t kOfOwner = kOfAnyone | 0x40100;  // and WRITE_ATTRIBUTES and WRITE_ACL
 
-    bool allow = false;
+    Type type = Type::allow;
     Who who = Who::everyone;
+    uint32_t flags = 0;  // but for IDENTIFIER_GROUP, which `who` has
     uint32_t mask = 0;
     std::optional<uint32_t> id;  // of a user or group; unset while `name` is not mapped
-    std::string name;
+    std::string name;            // empty if it is the id, in decimal
+
+    [[nodiscard]] bool is_named() const { return who >= Who::user; }
+    [[nodiscard]] bool decides() const { return type <= Type::deny; }
+    [[nodiscard]] bool applies() const { return decides() && (flags & kInheritOnly) == 0; }
+    [[nodiscard]] bool is_passed_on() const { return decides() && (flags & kInherit) != 0; }
+    // The mask in bits of nfs::rights, and back.
+    [[nodiscard]] uint32_t rights() const;
+    [[nodiscard]] static uint32_t mask_of(uint32_t bits, FileType type);
 };
+
+[[nodiscard]] std::string encode_acl(std::span<const Ace> acl);
 
 struct Attributes {
     Bitmap present;
     Stat stat;
     FileHandle handle;
     std::string owner_name, group_name;  // only where they are not numbers
-    std::vector<Ace> acl;                // empty unless it names a user or group: then the mode says it all
+    std::vector<Ace> acl;                // empty if the mode says it all
 
     [[nodiscard]] bool has_names() const;
 };

@@ -48,6 +48,9 @@ base::Task<> IdMap::resolve(Attributes& attributes) {
     if (!attributes.owner_name.empty()) {
         const std::optional<uint32_t> id = co_await id_of(attributes.owner_name, Kind::user);
         attributes.stat.uid = id.value_or(kNobody);
+        if (attributes.stat.uid == kNobody)
+            attributes.stat.unmapped_owner =
+                static_cast<uint32_t>(std::hash<std::string>()(attributes.owner_name)) | 1;
     }
     if (!attributes.group_name.empty()) {
         const std::optional<uint32_t> id = co_await id_of(attributes.group_name, Kind::group);

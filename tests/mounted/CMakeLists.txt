@@ -12,8 +12,9 @@ set_target_properties(mounted_support PROPERTIES UNITY_BUILD ON)
 add_executable(mounted_test fixture.cpp race.cpp round_trips_test.cpp attributes_test.cpp bulk_test.cpp
                callers_test.cpp consistency_test.cpp data_races_test.cpp data_test.cpp durability_test.cpp
                held_names_test.cpp
-               kernel_caches_test.cpp listings_test.cpp locks_test.cpp model_test.cpp mounting_test.cpp name_races_test.cpp
-               names_test.cpp users_test.cpp crowd/crowd_test.cpp crowd/data_chores.cpp crowd/name_chores.cpp)
+               kernel_caches_test.cpp listings_test.cpp locks_test.cpp model_test.cpp mounting_test.cpp
+               name_races_test.cpp names_test.cpp users_test.cpp admissions_test.cpp acls_test.cpp
+               crowd/crowd_test.cpp crowd/data_chores.cpp crowd/name_chores.cpp)
 target_link_libraries(mounted_test PRIVATE mounted_support GTest::gtest)
 set_target_properties(mounted_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -2,53 +2,13 @@
 
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
-#include <sys/wait.h>
 
 #include <numeric>
 
-#include "tests/mounted/fixture.h"
+#include "tests/mounted/users.h"
 
 namespace mounted {
 namespace {
-
-constexpr gid_t kTeam = 2000;
-constexpr uid_t kNobody = 65534;
-const User alice{1001, {kTeam}};
-const User bob{1002};
-
-void give(const Path& path, uid_t owner, gid_t group, mode_t mode) {
-    checked(chown(path.c_str(), owner, group), "chown");
-    checked(chmod(path.c_str(), mode), "chmod");
-}
-
-std::pair<uid_t, gid_t> owners_of(const Path& path) {
-    const struct stat status = status_of(path);
-    return {status.st_uid, status.st_gid};
-}
-
-// Alice fills every cache with a folder, and works in it while Bob is turned away.
-void expect_only_alice_enters(const Path& folder) {
-    SCOPED_TRACE(folder);
-    Process resident(checking([&] {
-        become(alice);
-        ASSERT_OK(chdir(folder.c_str()));
-        EXPECT_EQ(list("."), Names{"f"});
-        EXPECT_EQ(read_file("f"), "secret");
-        raise(SIGSTOP);
-        EXPECT_EQ(std::filesystem::current_path(), folder);
-        EXPECT_EQ(read_file("f"), "secret");
-    }));
-    siginfo_t state{};
-    ASSERT_OK(waitid(P_PID, resident.pid(), &state, WSTOPPED | WEXITED | WNOWAIT));
-    as_user(bob, [&] {
-        EXPECT_ERRNO(try_stat(folder / "f"), EACCES);
-        EXPECT_ERRNO(try_open(folder / "f", O_RDONLY), EACCES);
-        EXPECT_ERRNO(try_open(folder, O_RDONLY | O_DIRECTORY), EACCES);
-        EXPECT_ERRNO(chdir(folder.c_str()), EACCES);
-    });
-    resident.signal(SIGCONT);
-    EXPECT_EQ(resident.wait(), 0) << resident.output();
-}
 
 using Users = Mounted;
 
@@ -221,56 +181,6 @@ TEST_F(RootSquash, AUsersHiddenFileIsRemovedAsThatUser) {
         EXPECT_OK(unlink((ours / "d/f").c_str()));
     });
     EXPECT_TRUE(eventually([&] { return list(disk / "d").empty(); }));
-}
-
-using KnfsdAcl = Mounted;
-
-TEST_F(KnfsdAcl, GrantsToAUserOrAGroup) {
-    make_directory(disk / "d", 0700);
-    write_file(disk / "d/f", "data", 0600);
-    run({"setfacl", "-m", "u:1002:rx,g:2000:rwx", disk / "d"});
-    run({"setfacl", "-m", "u:1002:r,g:2000:rw", disk / "d/f"});
-    as_user(bob, [&] {
-        EXPECT_EQ(list(ours / "d"), Names{"f"});
-        EXPECT_EQ(read_file(ours / "d/f"), "data");
-        EXPECT_ERRNO(try_open(ours / "d/f", O_WRONLY), EACCES);
-    });
-    as_user(alice, [&] {
-        append_file(ours / "d/f", "!");
-        write_file(ours / "d/new", "");
-    });
-    as_user({1003}, [&] { EXPECT_ERRNO(try_stat(ours / "d/f"), EACCES); });
-    EXPECT_EQ(read_file(disk / "d/f"), "data!");
-}
-
-TEST_F(KnfsdAcl, DeniesWhatTheModeAllows) {
-    make_directory(disk / "d");
-    write_file(disk / "d/f", "secret");
-    write_file(disk / "f", "secret");
-    run({"setfacl", "-m", "u:1002:-", disk / "d", disk / "f"});
-    expect_only_alice_enters(ours / "d");
-    as_user(alice, [&] { EXPECT_EQ(read_file(ours / "f"), "secret"); });
-    as_user(bob, [&] { EXPECT_ERRNO(try_open(ours / "f", O_RDONLY), EACCES); });
-}
-
-TEST_F(KnfsdAcl, IsEditedWithTheNfs4Tools) {
-    write_file(ours / "f", "data", 0600);
-    as_user(bob, [&] { EXPECT_ERRNO(try_open(ours / "f", O_RDONLY), EACCES); });
-    run({"nfs4_setfacl", "-a", "A::1002:R", ours / "f"});
-    EXPECT_NE(run({"getfacl", "-n", disk / "f"}).find("user:1002:r--"), std::string::npos);
-    EXPECT_EQ(run({"nfs4_getfacl", "-c", ours / "f"}), run({"nfs4_getfacl", "-c", other / "f"}));
-    as_user(bob, [&] { EXPECT_EQ(read_file(ours / "f"), "data"); });
-
-    ASSERT_OK(chmod((ours / "f").c_str(), 0600));
-    as_user(bob, [&] { EXPECT_ERRNO(try_open(ours / "f", O_RDONLY), EACCES); });
-}
-
-TEST_F(KnfsdAcl, AnInheritedAclOverridesTheUmask) {
-    run({"setfacl", "-d", "-m", "u:1002:rw", disk});
-    write_file(ours / "f", "data", 0666);
-    write_file(disk / "local", "data", 0666);
-    EXPECT_EQ(status_of(disk / "f").st_mode, status_of(disk / "local").st_mode);
-    as_user(bob, [&] { append_file(ours / "f", "!"); });
 }
 
 using KnfsdUsers = Mounted;  // only the guest is sure to let every user open /dev/fuse

@@ -1,11 +1,8 @@
 #include <gtest/gtest.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
 
 #include <numeric>
 #include <random>
 
-#include "nfs/ops/posix_acl.h"
 #include "nfs/state/held_state.h"
 
 namespace nfs {
@@ -63,39 +60,6 @@ TEST(Groups, ThoseThatMatterAreAmongTheSixteenSent) {
     fitted.prefer_groups(wanted);
     EXPECT_EQ(fitted.auth().groups.front(), 139U);
     EXPECT_TRUE(std::ranges::is_permutation(fitted.auth().groups, auth.groups));  // 7 was not made up
-}
-
-int bits_of(const std::string& acl, uint16_t tag, uint32_t id = ACL_UNDEFINED_ID) {
-    posix_acl_xattr_entry entry{};
-    for (size_t at = sizeof(posix_acl_xattr_header); at < acl.size(); at += sizeof entry) {
-        std::memcpy(&entry, acl.data() + at, sizeof entry);
-        if (le16toh(entry.e_tag) == tag && le32toh(entry.e_id) == id) return le16toh(entry.e_perm);
-    }
-    return -1;
-}
-
-TEST(PosixAcl, GrantsAndDenialsCarryOver) {
-    const std::vector<Ace> acl{{false, Ace::Who::user, Ace::kRead, 5},
-                               {true, Ace::Who::user, Ace::kRead | Ace::kWrite, 6},
-                               {true, Ace::Who::group, Ace::kExecute, 7},
-                               {true, Ace::Who::everyone, Ace::kRead}};
-    const std::string posix = to_posix_acl(acl, 0644);
-    EXPECT_EQ(bits_of(posix, ACL_USER, 5), 0);
-    EXPECT_EQ(bits_of(posix, ACL_USER, 6), ACL_READ | ACL_WRITE);
-    EXPECT_EQ(bits_of(posix, ACL_GROUP, 7), ACL_READ | ACL_EXECUTE);
-    EXPECT_EQ(bits_of(posix, ACL_MASK), 7);
-    EXPECT_EQ(bits_of(posix, ACL_OTHER), ACL_READ);
-}
-
-TEST(PosixAcl, WhatCannotBeExpressedDeniesMore) {
-    // The user may be in the denied group, and anyone may be the user whose name is unknown.
-    const std::vector<Ace> acl{{false, Ace::Who::group, Ace::kWrite, 7},
-                               {false, Ace::Who::user, Ace::kExecute, std::nullopt, "stranger@elsewhere"},
-                               {true, Ace::Who::user, Ace::kRead | Ace::kWrite, 6},
-                               {true, Ace::Who::everyone, Ace::kRead | Ace::kExecute}};
-    const std::string posix = to_posix_acl(acl, 0755);
-    EXPECT_EQ(bits_of(posix, ACL_USER, 6), ACL_READ);
-    EXPECT_EQ(bits_of(posix, ACL_OTHER), ACL_READ);
 }
 
 }  // namespace
