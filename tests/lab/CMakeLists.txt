@@ -17,6 +17,8 @@ endfunction()
 # runs as root in one guest, with $LAB set. Name a target as $<TARGET_FILE:target>.
 function(guest_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "TIMEOUT" "COMMAND;OPTIONS")
-  lab_test(${name} TIMEOUT "${ARG_TIMEOUT}"
-           COMMAND ${LAB_DIR}/guest ${ARG_OPTIONS} env LAB=${LAB_DIR} ${ARG_COMMAND})
+  if(ARG_TIMEOUT)
+    set(timeout TIMEOUT ${ARG_TIMEOUT})
+  endif()
+  lab_test(${name} ${timeout} COMMAND ${LAB_DIR}/guest ${ARG_OPTIONS} env LAB=${LAB_DIR} ${ARG_COMMAND})
 endfunction()

@@ -194,8 +194,8 @@ private:
             return lose({EPROTO, "the server sends callbacks without reading the replies"});
         }
         Outgoing& record = queue_.emplace_back();
-        record.answer = std::move(reply);
-        record.pieces = {mark(record, record.answer->size()), record.answer->bytes()};
+        const Encoder& encoded = record.answer.emplace(std::move(*reply));
+        record.pieces = {mark(record, encoded.size()), encoded.bytes()};
     }
 
     std::unique_ptr<Watched> socket_;
