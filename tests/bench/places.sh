@@ -17,7 +17,7 @@ set_up_guest() {
         tc qdisc add dev eth0 root netem delay "$delay" limit 100000 || return
         server install "$workload" /run/
     else
-        if $disk; then modprobe -a ext4 crc32c_generic && mkdir -p $EXPORT && mount /dev/vda $EXPORT || return; fi
+        if $disk; then modprobe ext4 && mkdir -p $EXPORT && mount /dev/vda $EXPORT || return; fi
         knfsd_up dummy9 || return
     fi
     install "$workload" /run/

@@ -19,7 +19,7 @@ nfsd_start() {
 }
 
 knfsd_up() {
-    modprobe -a dummy virtio_net crc32_generic rdma_rxe rdma_ucm nfsd rpcrdma nfsv4
+    modprobe -a dummy virtio_net rdma_rxe rdma_ucm nfsd rpcrdma nfsv4
     ip link set lo up
     ip link add dummy9 type dummy
     rxe_up rxe0 "${1:-dummy9}"
@@ -32,7 +32,9 @@ knfsd_up() {
     nfsd_start
 }
 
-# Ends the grace period now. knfsd refuses if that is already over.
+# Ends the grace period. knfsd refuses if that is already over, and a recent one makes us wait it out.
 end_grace() {
-    echo Y 2>/dev/null >/proc/fs/nfsd/v4_end_grace || [[ $(</proc/fs/nfsd/v4_end_grace) == Y ]]
+    until [[ $(</proc/fs/nfsd/v4_end_grace) == Y ]]; do
+        echo Y 2>/dev/null >/proc/fs/nfsd/v4_end_grace || sleep 0.2
+    done
 }

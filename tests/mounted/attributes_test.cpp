@@ -94,7 +94,7 @@ TEST_F(Attributes, StatfsDescribesTheExport) {
     struct statvfs expected {};
     ASSERT_OK(statvfs(small.path().c_str(), &actual));
     ASSERT_OK(statvfs((server().disk / "small").c_str(), &expected));
-    EXPECT_EQ(actual.f_blocks * actual.f_frsize, 4 * MiB);
+    EXPECT_EQ(actual.f_blocks * actual.f_frsize, expected.f_blocks * expected.f_frsize);
     EXPECT_NEAR(actual.f_bavail * actual.f_frsize, expected.f_bavail * expected.f_frsize, actual.f_frsize);
     EXPECT_EQ(actual.f_files, expected.f_files);
     EXPECT_EQ(actual.f_namemax, 255);

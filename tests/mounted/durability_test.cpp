@@ -61,7 +61,7 @@ TEST_F(Durability, SetTimesOutlastEarlierWrites) {
 
 TEST_F(Durability, AFullDiskIsReportedByCloseOrFsync) {
     const Mount& small = mount_path(folder_in("small"));
-    const std::string data = pattern(4 * MiB);
+    const std::string data = pattern(std::filesystem::space(server().disk / "small").available);
     write_file(small / "filler", data);
 
     for (const auto finish : {close, fsync}) {

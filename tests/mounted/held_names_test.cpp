@@ -1,5 +1,5 @@
 // A name that is in doubt must be asked about again, but never taken from those who are using it. Linux
-// before 6.2 can do only the latter, so run these on the lab's 6.1 too.
+// before 6.2 can do only the latter, so run these on the lab's 5.10 too.
 
 #include <sched.h>
 #include <sys/mount.h>

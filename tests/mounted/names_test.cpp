@@ -184,7 +184,7 @@ TEST_F(Namespace, RemovingWhileListingMissesNothing) {
 }
 
 TEST_F(Namespace, NestedFileSystemsHaveDistinctInodeNumbers) {
-    // Both are young tmpfs mounts, which count their inodes from 1.
+    // Both are young file systems of one kind, which number their inodes alike.
     const Path nested_disk = server().disk / "export/nested";
     for (int i = 0; i < 20; ++i) write_file(nested_disk / std::to_string(i), "inner");
     const Mount& top = mount_path("/export");
