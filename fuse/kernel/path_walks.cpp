@@ -99,6 +99,8 @@ nfs::Outcome<nfs::Entry> PathWalks::find(const nfs::NodeRef& directory, std::str
     const nfs::NodeRef known = how.current ? nullptr : volume_.peek(*directory, text).node;
     if (known && !caches_.may_name(*known, *directory, text)) how = {true};
     base::Result<nfs::Entry> entry = co_await volume_.lookup(directory, text, caller, how);
+    // The creation may find the name taken. Linux 6.1 would still go by this absence after its EEXIST.
+    if (entry && !entry->node && intent.may_create) entry->valid_for = {};
     if (entry) co_return entry;
 
     // The kernel walks a path again after ESTALE, except when it was looking up a name to create. If the name
