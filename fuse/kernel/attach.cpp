@@ -45,6 +45,7 @@ void initialise(void* data, fuse_conn_info* connection) {
     connection->congestion_threshold = 768;
     connection->time_gran = 1;
     if (!libfuse::can_expire_entries(*connection)) server.caches.let_names_lapse();
+    server.maps_direct_io = connection->proto_minor >= 39;  // Linux 6.6
     server.initialised = true;
     server.channel->changed.notify_all();
 }

@@ -18,7 +18,8 @@ void adopt(const Request& request, const nfs::NodeRef& node, nfs::FileRef file, 
     // reader may hold the last page, with its tail of zeros, while the size grows.
     const nfs::OpenMode mode = mode_of(info.flags);
     const bool appends = mode.write && (info.flags & O_APPEND) != 0;
-    const bool in_place = mode.read && mode.write && server.volume.describe(*node).stat.size > 0;
+    const bool in_place =
+        server.maps_direct_io && mode.read && mode.write && server.volume.describe(*node).stat.size > 0;
     auto opened = std::make_unique<Opened>();
     opened->node = node;
     opened->file = std::move(file);

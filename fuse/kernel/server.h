@@ -57,7 +57,8 @@ public:
     std::unique_ptr<Channel> channel;
     base::TaskGroup handlers;
     uint64_t last_tag = 0;
-    bool initialised = false;  // INIT has been answered
+    bool maps_direct_io = false;  // the kernel allows MAP_SHARED on an open that passes the page cache by
+    bool initialised = false;     // INIT has been answered
 
 private:
     std::unordered_map<uint64_t, std::unique_ptr<Opened>> opened_;

@@ -155,6 +155,20 @@ TEST_F(Data, ASharedMappingReachesTheServer) {
     EXPECT_TRUE(eventually([&] { return read_file(disk / "f") == data; }));
 }
 
+TEST_F(Data, AppendingAndDirectDescriptorsCanBeMapped) {
+    for (const int flag : {O_APPEND, O_DIRECT}) {
+        const std::string name = std::to_string(flag);
+        write_file(disk / name, "data");
+        const File file(ours / name, O_RDWR | flag);
+        auto* map = static_cast<char*>(mmap(nullptr, 4, PROT_WRITE, MAP_SHARED, file.fd(), 0));
+        ASSERT_NE(map, MAP_FAILED) << name;
+        map[0] = 'D';
+        EXPECT_OK(msync(map, 4, MS_SYNC));
+        munmap(map, 4);
+        EXPECT_EQ(read_file(disk / name), "Data");
+    }
+}
+
 TEST_F(Data, ProgramsRun) {
     write_file(ours / "echo", read_file("/bin/echo"), 0755);
     EXPECT_EQ(run({ours / "echo", "binary"}), "binary\n");
