@@ -60,6 +60,7 @@ private:
     Outcome<> with_owners(const std::function<Outcome<>(bool by_name)>& send);
     Outcome<> send_change(Node& node, Caller caller, const Changes& changes, const FileAccess* file,
                           bool by_name);
+    Outcome<> replace_acl(Node& node, const Caller& caller, AclKind kind, const std::optional<PosixAcl>& acl);
     Outcome<> send_acl(Node& node, const Caller& caller, std::vector<Ace> acl, bool by_name);
     Outcome<> freshen(Node& node, const Caller& caller);
     Outcome<> look_for_xattr(Node& node, const Caller& caller, std::string_view name,

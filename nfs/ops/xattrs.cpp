@@ -21,8 +21,10 @@ Outcome<std::string> Metadata::get_acl(Node& node, const Caller& caller) {
 
 Outcome<> Metadata::set_posix_acl(Node& node, const Caller& caller, AclKind kind,
                                   const std::optional<PosixAcl>& acl) {
-    // What is kept of the old ACL has to be current.
-    const base::Result<> known = co_await use_.calls.refresh(node, caller);
+    // The old ACL has to be as current as an open would find it.
+    Outcome<> learning =
+        use_.files.has_writer(node) ? freshen(node, caller) : use_.calls.refresh(node, caller);
+    const base::Result<> known = co_await learning;
     if (!known) co_return known;
     if (kind == AclKind::inherited && !acl && !default_acl(node.acl())) co_return base::Result<>{};
     // Copying programs set an ACL where they mean chmod, and that needs no ACLs of the server.
@@ -33,6 +35,16 @@ Outcome<> Metadata::set_posix_acl(Node& node, const Caller& caller, AclKind kind
         co_return co_await change(node, caller, changes, nullptr);
     }
     if (!use_.mounted.info.supported.has(Attr::acl)) co_return base::fail(EOPNOTSUPP);
+    const base::Result<> replaced = co_await replace_acl(node, caller, kind, acl);
+    if (!replaced || acl || kind == AclKind::access || !default_acl(node.acl())) co_return replaced;
+    // knfsd keeps a default ACL that it is not sent. The nearest thing to none is one that names nobody.
+    const PosixAcl own = access_acl(node.acl(), node.stat().mode);
+    const std::optional<PosixAcl> bare = PosixAcl{own.owner, own.group, own.other};
+    co_return co_await replace_acl(node, caller, kind, bare);
+}
+
+Outcome<> Metadata::replace_acl(Node& node, const Caller& caller, AclKind kind,
+                                const std::optional<PosixAcl>& acl) {
     const std::vector<Ace> entries = with_posix_acl(node.acl(), node.stat(), kind, acl);
     const std::function send = [&](bool by_name) { return send_acl(node, caller, entries, by_name); };
     co_return co_await with_owners(send);

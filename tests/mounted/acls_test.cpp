@@ -74,7 +74,11 @@ TEST_F(KnfsdAcl, SetfaclDoesWhatItDoesOnTheServer) {
     in_both("setfacl -m g:2000:rwx,d:g:2000:rwx,d:u:1002:rx d && mkdir d/sub");
     in_both("setfacl -x u:1002 f && setfacl -x d:u:1002 d && setfacl -m u:1003:r d");
     in_both("setfacl -b f && setfacl -x g:2000 d");
-    in_both("setfacl -k d");
+
+    // knfsd may keep a default ACL, but it must pass no entry on.
+    run({"setfacl", "-k", ours / "remote/d"});
+    make_directory(disk / "remote/d/later");
+    EXPECT_EQ(run({"getfacl", "-acp", disk / "remote/d/later"}).find("mask"), std::string::npos);
 }
 
 TEST_F(KnfsdAcl, OnlyTheOwnerSetsIt) {
