@@ -56,7 +56,10 @@ void LockWaiters::note_released(const Node& node, const LockRange& range) {
     const auto found = files_.find(&node);
     if (found == files_.end()) return;
     File& file = found->second;
-    if (file.waiters.empty()) return void(files_.erase(found));
+    if (file.waiters.empty()) {
+        files_.erase(found);
+        return;
+    }
     if (server_notifies_) return;
 
     bool wanted = false;
