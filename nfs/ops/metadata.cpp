@@ -10,6 +10,8 @@ base::Task<Answer> Metadata::modify(Node& node, const Caller& caller, const Modi
     Answer response = co_await send(node, caller, modification);
     Nodes::revoke(node);
     if (modification.data) {
+        // A write made meanwhile may have reached the server first, and must no longer be laid over reads.
+        co_await use_.writer.flush(node, caller);
         // No front end expects the server to have cleared the set-id bits.
         if (node.stat().mode != mode) use_.events.attributes_changed(node, {.own = true});
         use_.events.data_changed(node, Events::made_by(caller));
