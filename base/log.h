@@ -19,6 +19,10 @@ void use_syslog();
 void write(Level level, fmt::string_view format, fmt::format_args arguments);
 
 template <class... Args>
+void at(Level level, fmt::format_string<Args...> format, Args&&... arguments) {
+    if (enabled(level)) write(level, format, fmt::make_format_args(arguments...));
+}
+template <class... Args>
 void debug(fmt::format_string<Args...> format, Args&&... arguments) {
     if (enabled(Level::debug)) write(Level::debug, format, fmt::make_format_args(arguments...));
 }

@@ -1,5 +1,6 @@
 #include "base/loop.h"
 
+#include <malloc.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -90,6 +91,27 @@ private:
     Time until_;
 };
 
+// malloc keeps the pages that a burst of work has needed. Handing them back takes a walk over the heap, so
+// that waits for a lull, and for enough work or time to have freed something.
+class HeapTrimmer {
+public:
+    void note_work() { ++passes_; }
+    void note_sleep(Duration length) { lull_ = length >= kLull; }
+    void before_sleep(Time now) {
+        if (!lull_ || now - trimmed_ < (passes_ >= kBurst ? kAfterBurst : kOtherwise)) return;
+        malloc_trim(0);
+        trimmed_ = now;
+        passes_ = 0;
+    }
+
+private:
+    static constexpr Duration kLull = 500ms, kAfterBurst = 3s, kOtherwise = 60s;
+    static constexpr uint64_t kBurst = 256;
+    uint64_t passes_ = 0;
+    bool lull_ = false;
+    Time trimmed_;
+};
+
 // While pollers keep the loop busy, timers and descriptors are still looked at this often.
 constexpr Duration kReactorInterval = 2ms;
 
@@ -112,6 +134,7 @@ struct Loop::Impl {
     std::atomic<bool> posted = false;  // another thread has left work with the reactor
     SpinWindow for_request{800us}, for_reply{2ms};
     Contention contention;
+    HeapTrimmer heap;
     unsigned cpus = usable_cpus();
     std::optional<ManualClock> manual;
 
@@ -207,15 +230,18 @@ void Loop::run_until(const bool& done) {
             last_reactor = std::max(last_reactor, latest);
         }
         if (worked) {
+            loop.heap.note_work();
             last_work = std::max(last_work, latest);
         } else if (spin != nullptr && latest - last_work < spin->length() &&
                    !loop.contention.pauses(latest)) {
             yielded = latest;
             sched_yield();
         } else if (!loop.each_poller(&Poller::arm, latest) && !done) {
+            loop.heap.before_sleep(last_work);
             next_step();
             loop.context.run_one();
             last_reactor = now();
+            loop.heap.note_sleep(last_reactor - last_work);
             if (spin != nullptr) spin->woke_after(last_reactor - last_work);
             last_work = last_reactor;
         }

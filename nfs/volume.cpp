@@ -19,14 +19,11 @@ Volume::Volume(Config config, xprt::PoolLimits limits)
 Volume::~Volume() = default;
 
 Outcome<> Volume::start() {
-    constexpr size_t kReadyBuffers = 32 << 20;
     Parts& parts = *parts_;
     base::Result<Export> mounted =
         co_await mount_export(parts.config, parts.client, parts.id_map, parts.nodes);
     if (!mounted) co_return base::fail(mounted);
     parts.mounted = std::move(*mounted);
-    if (parts.config.protocol == xprt::Protocol::rdma)
-        parts.pool.reserve(std::min(kReadyBuffers, parts.pool.capacity()));
     co_return base::Result<>{};
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <boost/intrusive/list.hpp>
+#include <deque>
 #include <list>
 
 #include "xprt/regbuf.h"
@@ -13,6 +14,11 @@ namespace {
 
 constexpr size_t kSmallest = 4096;
 constexpr base::Duration kPressureInterval = std::chrono::milliseconds(100);
+// Mapping and registering a regbuf costs more than filling it, so one is kept through short pauses.
+constexpr base::Duration kKeepIdle = std::chrono::seconds(5);
+// Deregistering blocks the loop, so regbufs go a few at a time.
+constexpr size_t kFreedAtOnce = 8;
+constexpr base::Duration kFreeingInterval = std::chrono::milliseconds(20);
 
 // A regbuf and its carving. It is on its size class's list while it is partly used.
 struct Slab : boost::intrusive::list_base_hook<> {
@@ -21,6 +27,7 @@ struct Slab : boost::intrusive::list_base_hook<> {
     size_t carved = 0;  // bytes from here on have not been handed out since the class was set
     size_t used = 0;    // buffers
     std::vector<uint8_t*> returned;
+    base::Time idle_since;
 };
 
 struct Waiter {
@@ -111,12 +118,27 @@ struct Pool::Impl {
         if (--slab.used == 0) {
             slab.carved = 0;
             slab.returned.clear();
+            slab.idle_since = base::now();
             idle.push_back(&slab);
+            if (!shrinking.pending()) shrinking.start(kKeepIdle, [this] { shrink(); });
         } else {
             slab.returned.push_back(data);
             list.push_front(slab);
         }
         serve();
+    }
+
+    void shrink() {
+        const base::Time now = base::now();
+        for (size_t freed = 0; freed < kFreedAtOnce && !idle.empty(); ++freed) {
+            const Slab* oldest = idle.front();
+            if (now - oldest->idle_since < kKeepIdle || oldest->regbuf->busy()) break;
+            idle.pop_front();
+            std::erase_if(slabs, [oldest](const auto& slab) { return slab.get() == oldest; });
+        }
+        if (idle.empty()) return;
+        shrinking.start(std::max(idle.front()->idle_since + kKeepIdle - now, kFreeingInterval),
+                        [this] { shrink(); });
     }
 
     static void finish(Waiter& waiter) {
@@ -161,7 +183,8 @@ struct Pool::Impl {
     std::vector<size_t> sizes;  // by class
     std::vector<std::unique_ptr<Slab>> slabs;
     std::vector<boost::intrusive::list<Slab>> partial;  // by class, most recently used first
-    std::vector<Slab*> idle;
+    std::deque<Slab*> idle;                             // most recently used last
+    base::Timer shrinking;
     size_t in_use = 0;
     std::list<Waiter*> waiters;
     bool aborted = false;
@@ -207,13 +230,6 @@ void Pool::cancel(const void* owner) {
 void Pool::abort() {
     impl_->aborted = true;
     impl_->end_waits([](const Waiter&) { return true; });
-}
-
-void Pool::reserve(size_t bytes) {
-    while (allocated() + impl_->largest <= bytes && impl_->grow()) {
-        // A registration that fails here is tried again by the call that needs it.
-        for (Domain* domain : impl_->domains) static_cast<void>(impl_->slabs.back()->regbuf->keys(*domain));
-    }
 }
 
 void Pool::on_pressure(std::function<void()> relieve) {

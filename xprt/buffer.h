@@ -45,6 +45,7 @@ struct PoolLimits {
 
 // Payload memory, shared by every connection of a mount. It grows a regbuf at a time up to its
 // capacity, and carves each into page-aligned buffers of one power-of-two size, or hands it out whole.
+// A regbuf that goes unused for some seconds is freed.
 // Buffers hold whatever their last user left. The pool outlives them, and its connections.
 class Pool {
 public:
@@ -59,8 +60,6 @@ public:
     void cancel(const void* owner);
     // Ends every wait, now and later.
     void abort();
-    // Allocates and registers regbufs ahead of need, up to `bytes` in all.
-    void reserve(size_t bytes);
 
     // Called when acquire() is about to wait, so that caches let go and dirty data starts moving.
     // Called again every so often while the wait lasts.

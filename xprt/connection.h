@@ -5,9 +5,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <vector>
 
+#include "base/log.h"
 #include "base/loop.h"
 #include "base/result.h"
 #include "xprt/buffer.h"
@@ -84,7 +86,9 @@ struct ConnectOptions {
     size_t max_message = (size_t{1} << 20) + 4096;  // of any call or reply; at most the pool's largest()
     unsigned max_calls = 64;                        // the credits to ask for
     size_t max_inline = 4096;                       // RDMA: the thresholds to offer; whole KiB, from 1 to 256
-    base::Duration timeout = std::chrono::seconds(5);
+    base::Duration timeout = std::chrono::seconds(5);     // for each step that waits for the network
+    std::stop_token stop;                                 // ends the attempt as if its time were up
+    base::log::Level log_level = base::log::Level::info;  // of the line that describes the connection
     uint32_t callback_program = 0;
     CallbackHandler on_callback;
     // Called once, from the loop, when the connection breaks. Not called after close().

@@ -72,6 +72,16 @@ private:
     std::unordered_map<uint32_t, Pending*> sent_;
 };
 
+// While it lives, a request to stop notifies a condition.
+class WakeOnStop {
+public:
+    WakeOnStop(const std::stop_token& stop, base::Condition& condition)
+        : callback_(stop, [&condition] { condition.notify_all(); }) {}
+
+private:
+    std::stop_callback<std::function<void()>> callback_;
+};
+
 // The failure of a system or library call that has just set errno.
 [[nodiscard]] tl::unexpected<base::Error> system_failure(std::string_view action);
 

@@ -3,8 +3,8 @@ target_link_libraries(transport_test PRIVATE transport_contract xprt GTest::gtes
                       PkgConfig::NUMA)
 set_target_properties(transport_test PROPERTIES UNITY_BUILD ON)
 # hardware.cpp stands between the transport and these.
-foreach(function ibv_alloc_pd ibv_create_comp_channel ibv_create_cq ibv_query_device ibv_query_qp ibv_reg_mr
-        mmap munmap rdma_connect rdma_create_event_channel rdma_create_id rdma_create_qp)
+foreach(function ibv_alloc_pd ibv_create_comp_channel ibv_create_cq ibv_query_device ibv_query_qp
+        ibv_reg_mr_iova2 mmap munmap rdma_connect rdma_create_event_channel rdma_create_id rdma_create_qp)
   target_link_options(transport_test PRIVATE LINKER:--wrap=${function})
 endforeach()
 

@@ -99,7 +99,8 @@ WRAP(ibv_create_cq, (ibv_context* c, int n, void* u, ibv_comp_channel* h, int v)
 WRAP(ibv_query_device, (ibv_context* c, ibv_device_attr* a), (c, a), ENOMEM,
      { if (hardware.adjust_limits) hardware.adjust_limits(*a); })
 WRAP(ibv_query_qp, (ibv_qp* q, ibv_qp_attr* a, int m, ibv_qp_init_attr* i), (q, a, m, i), ENOMEM, {})
-WRAP(ibv_reg_mr, (ibv_pd* p, void* a, size_t n, int f), (p, a, n, f), nullptr, ++hardware.registrations)
+WRAP(ibv_reg_mr_iova2, (ibv_pd* p, void* a, size_t n, uint64_t v, unsigned f), (p, a, n, v, f), nullptr,
+     { ++hardware.registrations; hardware.relaxed_registrations += (f & IBV_ACCESS_RELAXED_ORDERING) != 0; })
 WRAP(mmap, (void* a, size_t n, int p, int f, int d, off_t o), (a, n, p, f, d, o), MAP_FAILED, ++hardware.mappings)
 WRAP(rdma_connect, (rdma_cm_id* i, rdma_conn_param* p), (i, p), -1,
      { hardware.queue_pair = i->qp; hardware.asked = *p; })

@@ -14,6 +14,7 @@ struct Hardware {
     int fail_in = 0;  // if positive, counts allocations down, and the one that reaches zero fails
     std::function<void(ibv_device_attr&)> adjust_limits;
     int registrations = 0;
+    int relaxed_registrations = 0;
     int mappings = 0;  // made and not yet unmapped
     // Of the latest attempt to connect:
     ibv_qp* queue_pair = nullptr;

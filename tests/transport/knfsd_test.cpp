@@ -196,7 +196,11 @@ TEST_F(Knfsd, FourBusyConnectionsAndAFullPoolFitTheUsualMemlockLimit) {
         ping();
         for (int call = 0; call < 64; ++call) start({.head = xdr("", 0, 0)});
     }
-    fitted.reserve(fitted.capacity());
+    std::vector<Buffer> payloads(fitted.capacity() / fitted.largest());
+    for (Buffer& payload : payloads) {
+        payload = fitted.try_acquire(kMiB);
+        write(payload);
+    }
     EXPECT_GT(Holdings::now().pinned_kib << 10, fitted.capacity() + 2 * kMiB);
     for (Exchange& call : exchanges) EXPECT_EQ(error_of(call), 0);
     connection.reset();

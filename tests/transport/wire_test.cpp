@@ -255,6 +255,25 @@ TEST_F(Wire, WaitsForASlowServerButNoticesADeadOneWithEveryCreditInUse) {
     EXPECT_EQ(losses.at(0).message, "the server stopped answering");
 }
 
+TEST_F(Wire, RegistersMemoryWithRelaxedOrdering) {
+    hardware.registrations = hardware.relaxed_registrations = 0;
+    connect();
+    round_trip({.payload = pattern(kMiB), .max_data = kMiB}, "okay", pattern(kMiB, 2));
+    EXPECT_GT(hardware.registrations, 2);
+    EXPECT_EQ(hardware.relaxed_registrations, hardware.registrations);
+}
+
+TEST_F(Wire, APatientAttemptEndsWhenItIsStopped) {
+    fake.accepting = false;
+    std::stop_source source;
+    options.timeout = 1h;
+    options.stop = source.get_token();
+    base::Timer timer;
+    timer.start(300ms, [&] { source.request_stop(); });
+    EXPECT_FALSE(try_connect());
+    EXPECT_TRUE(source.stop_requested());
+}
+
 TEST_F(Wire, AttemptsOverlapAndLeaveNothingAtTheirTimeout) {
     fake.accepting = false;
     options.timeout = 1s;

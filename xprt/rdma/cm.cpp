@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/inotify.h>
+#include <linux/netlink.h>
 
 #include <algorithm>
 #include <set>
@@ -31,15 +31,31 @@ std::set<ibv_device*> release_removed_devices(bool one_has_gone = false) {
     return present;
 }
 
-int milliseconds_until(base::Time deadline) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - base::Clock::now());
-    return static_cast<int>(std::clamp<int64_t>(left.count(), 1, INT32_MAX));
+// A socket that hears of every device that comes or goes, or -1.
+int open_uevents() {
+    const int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_KOBJECT_UEVENT);
+    const sockaddr_nl from_kernel{.nl_family = AF_NETLINK, .nl_groups = 1};
+    std::ignore = bind(fd, reinterpret_cast<const sockaddr*>(&from_kernel), sizeof from_kernel);
+    return fd;
+}
+
+// Reads what is waiting. True if a verbs device has gone, or events were lost.
+bool read_removals(int uevents) {
+    bool removed = false;
+    for (std::array<char, 4096> buffer{};;) {
+        const ssize_t size = read(uevents, buffer.data(), buffer.size());
+        if (size < 0 && errno != ENOBUFS) return removed;
+        const std::string_view event(buffer.data(), std::max<ssize_t>(size, 0));
+        removed |= size < 0 || (event.starts_with("remove@") &&
+                                event.find("SUBSYSTEM=infiniband_verbs") != std::string_view::npos);
+    }
 }
 
 }  // namespace
 
 // The kernel may wait for a device to be closed before it tells any CM id of the removal, and it tells
-// nobody about a device that was used earlier. What it does first is to delete the device's node.
+// nobody about a device that was used earlier. What it does first is to delete the device's node, with a
+// uevent. inotify would tell too, but a user has only 128 instances for all mounts and other programs.
 class RemovalWatch {
 public:
     static std::shared_ptr<RemovalWatch> shared() {
@@ -50,10 +66,9 @@ public:
     }
 
     RemovalWatch() {
-        const int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+        const int fd = open_uevents();
         if (fd < 0) return;
-        inotify_.emplace(fd);
-        inotify_add_watch(fd, "/dev/infiniband", IN_DELETE);
+        uevents_.emplace(fd);
         watch();
     }
     ~RemovalWatch() { release_removed_devices(second_look_.pending()); }
@@ -62,13 +77,12 @@ public:
 
 private:
     void watch() {
-        inotify_->watch().once(base::Watch::For::reading, [this] {
-            std::array<char, 4096> events{};
-            while (read(inotify_->fd(), events.data(), events.size()) > 0) {
+        uevents_->watch().once(base::Watch::For::reading, [this] {
+            if (read_removals(uevents_->fd())) {
+                let_go();
+                // A scan that runs during the removal can fail, or still show the device.
+                second_look_.start(std::chrono::milliseconds(500), [this] { let_go(); });
             }
-            let_go();
-            // A scan that runs during the removal can fail, or still show the device.
-            second_look_.start(std::chrono::milliseconds(500), [this] { let_go(); });
             watch();
         });
     }
@@ -81,7 +95,7 @@ private:
         }
     }
 
-    std::optional<Watched> inotify_;
+    std::optional<Watched> uevents_;
     base::Timer second_look_;
 };
 
@@ -154,11 +168,13 @@ base::Error CmId::explain(const Event& event) const {
     }
 }
 
-base::Task<base::Result<CmId::Event>> CmId::expect(rdma_cm_event_type wanted, base::Time deadline) {
+base::Task<base::Result<CmId::Event>> CmId::expect(rdma_cm_event_type wanted, base::Time deadline,
+                                                   const std::stop_token& stop) {
+    const WakeOnStop waker(stop, changed_);
     for (;;) {
         std::optional<Event> event = take_event();
         const base::Duration left = deadline - base::Clock::now();
-        if (!event && left <= base::Duration::zero()) {
+        if (!event && (left <= base::Duration::zero() || stop.stop_requested())) {
             const bool routed = wanted == RDMA_CM_EVENT_ESTABLISHED;
             event.emplace().type = routed ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_ADDR_ERROR;
         }
@@ -169,12 +185,15 @@ base::Task<base::Result<CmId::Event>> CmId::expect(rdma_cm_event_type wanted, ba
     }
 }
 
-base::Task<base::Result<>> CmId::resolve(const ConnectOptions& options, base::Time deadline) {
+base::Task<base::Result<>> CmId::resolve(const ConnectOptions& options) {
     remote_ = options.remote;
     auto* local = options.local ? const_cast<sockaddr*>(options.local->get()) : nullptr;
     const auto no_route = [this] { return tl::unexpected(explain({RDMA_CM_EVENT_ADDR_ERROR})); };
     // The kernel can miss the neighbour's answer and look again only when its time is up, so it gets little.
     constexpr std::chrono::milliseconds kRound{1000};
+    // A neighbour that is silent for this long is not there.
+    constexpr base::Duration kNeighbourPatience = std::chrono::seconds(5);
+    base::Time deadline = base::Clock::now() + std::min(options.timeout, kNeighbourPatience);
     for (;;) {
         const base::Time started = base::Clock::now();
         if (rdma_resolve_addr(&id(), local, const_cast<sockaddr*>(remote_.get()), kRound.count()) != 0) {
@@ -183,22 +202,26 @@ base::Task<base::Result<>> CmId::resolve(const ConnectOptions& options, base::Ti
                                                            "'rdma link' and 'ip address'",
                                                            options.local->host()));
         }
-        const auto address = co_await expect(RDMA_CM_EVENT_ADDR_RESOLVED, deadline);
+        const auto address = co_await expect(RDMA_CM_EVENT_ADDR_RESOLVED, deadline, options.stop);
         if (address) break;
         const base::Time now = base::Clock::now();
         const bool timed_out = address.error().code == EHOSTUNREACH && now - started > kRound / 2;
-        if (!timed_out || now >= deadline) co_return base::fail(address);
+        if (!timed_out || now >= deadline || options.stop.stop_requested()) co_return base::fail(address);
     }
-    if (rdma_resolve_route(&id(), milliseconds_until(deadline)) != 0) co_return no_route();
-    const auto route = co_await expect(RDMA_CM_EVENT_ROUTE_RESOLVED, deadline);
+    // On InfiniBand this asks the subnet manager, which the whole fabric may be asking.
+    const auto limit = std::chrono::ceil<std::chrono::milliseconds>(options.timeout);
+    if (rdma_resolve_route(&id(), static_cast<int>(limit.count())) != 0) co_return no_route();
+    deadline = base::Clock::now() + limit;
+    const auto route = co_await expect(RDMA_CM_EVENT_ROUTE_RESOLVED, deadline, options.stop);
     if (!route) co_return base::fail(route);
     co_return base::Result<>();
 }
 
 base::Task<base::Result<std::vector<uint8_t>>> CmId::connect(rdma_conn_param& parameters,
-                                                             base::Time deadline) {
+                                                             const ConnectOptions& options) {
+    const base::Time deadline = base::Clock::now() + options.timeout;
     if (rdma_connect(&id(), &parameters) != 0) co_return verb_failure("start an RDMA connection");
-    auto event = co_await expect(RDMA_CM_EVENT_ESTABLISHED, deadline);
+    auto event = co_await expect(RDMA_CM_EVENT_ESTABLISHED, deadline, options.stop);
     if (!event) co_return base::fail(event);
     co_return std::move(event->private_data);
 }

@@ -16,9 +16,10 @@ public:
     [[nodiscard]] rdma_cm_id& id() const { return *id_; }
 
     // Finds the device and the route.
-    base::Task<base::Result<>> resolve(const ConnectOptions& options, base::Time deadline);
+    base::Task<base::Result<>> resolve(const ConnectOptions& options);
     // Returns the server's private data.
-    base::Task<base::Result<std::vector<uint8_t>>> connect(rdma_conn_param& parameters, base::Time deadline);
+    base::Task<base::Result<std::vector<uint8_t>>> connect(rdma_conn_param& parameters,
+                                                           const ConnectOptions& options);
     // Calls `ended` once, from the loop, when the connection or its device goes. It may destroy this.
     void on_end(std::function<void(const base::Error&)> ended);
 
@@ -33,7 +34,8 @@ private:
     CmId() = default;
     std::optional<Event> take_event();
     // Waits for the next event, and fails unless it is `wanted`.
-    base::Task<base::Result<Event>> expect(rdma_cm_event_type wanted, base::Time deadline);
+    base::Task<base::Result<Event>> expect(rdma_cm_event_type wanted, base::Time deadline,
+                                           const std::stop_token& stop);
     [[nodiscard]] base::Error explain(const Event& event) const;
     void watch();
     void wake();

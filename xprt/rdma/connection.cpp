@@ -299,7 +299,8 @@ base::Task<base::Result<std::shared_ptr<Connection>>> connect(ConnectOptions opt
     auto endpoint = co_await Endpoint::connect(options, pool);
     if (!endpoint) co_return base::fail(endpoint);
     const ConnectionInfo info = (*endpoint)->info();
-    base::log::info(
+    base::log::at(
+        options.log_level,
         "connected to {} over RDMA: device {}, NUMA node {}, responder resources {}, initiator depth {}, "
         "inline send {}, inline receive {}",
         info.remote, info.device, info.numa_node, info.responder_resources, info.initiator_depth,

@@ -33,8 +33,12 @@ Device::~Device() {
 
 base::Result<Domain::Registration> Device::enroll(std::span<uint8_t> bytes, Access access) {
     constexpr int kRemote = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-    const int flags = IBV_ACCESS_LOCAL_WRITE | (access == Access::remote ? kRemote : 0);
-    ibv_mr* region = (ibv_reg_mr)(pd(), bytes.data(), bytes.size(), flags);
+    // Nothing is read before its completion, which the device still orders after the data. The flag is one
+    // of the optional ones, which devices and kernels without the feature ignore.
+    constexpr int kAlways = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING;
+    const unsigned flags = kAlways | (access == Access::remote ? kRemote : 0);
+    ibv_mr* region =
+        ibv_reg_mr_iova2(pd(), bytes.data(), bytes.size(), reinterpret_cast<uintptr_t>(bytes.data()), flags);
     // With a memlock limit of zero the kernel says EPERM.
     if (region == nullptr) return errno == EPERM ? memlock_failure() : verb_failure("register memory");
     return Registration{{region->lkey, region->rkey}, std::shared_ptr<ibv_mr>(region, ibv_dereg_mr)};

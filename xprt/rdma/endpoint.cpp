@@ -21,12 +21,11 @@ uint8_t read_depth(int device_limit) {
 
 base::Task<base::Result<std::unique_ptr<Endpoint>>> Endpoint::connect(const ConnectOptions& options,
                                                                       Pool& pool) {
-    const base::Time deadline = base::Clock::now() + options.timeout;
     auto cm = CmId::create();
     if (!cm) co_return base::fail(cm);
     std::unique_ptr<Endpoint> endpoint(new Endpoint);
     endpoint->cm_ = std::move(*cm);
-    const auto resolved = co_await endpoint->cm_->resolve(options, deadline);
+    const auto resolved = co_await endpoint->cm_->resolve(options);
     if (!resolved) co_return base::fail(resolved);
     if (const auto created = endpoint->create_queue_pair(options, pool); !created)
         co_return base::fail(created);
@@ -39,7 +38,7 @@ base::Task<base::Result<std::unique_ptr<Endpoint>>> Endpoint::connect(const Conn
                                .initiator_depth = read_depth(device.max_qp_init_rd_atom),
                                .retry_count = kRetries,
                                .rnr_retry_count = kRetries};
-    const auto answer = co_await endpoint->cm_->connect(parameters, deadline);
+    const auto answer = co_await endpoint->cm_->connect(parameters, options);
     if (!answer) co_return base::fail(answer);
     if (const auto started = endpoint->start(options, *answer); !started) co_return base::fail(started);
     co_return endpoint;

@@ -17,6 +17,8 @@ constexpr size_t kSmallReply = 4096;  // these need no pool memory
 constexpr size_t kMaxPieces = 256;    // in one write
 constexpr size_t kMaxUnsentAnswers = 64;
 constexpr unsigned kReadsPerPass = 4;
+constexpr base::Duration kCheckInterval = std::chrono::seconds(1);
+constexpr unsigned kMaxUnansweredChecks = 4;
 constexpr std::array<uint8_t, 3> kZeros{};
 
 // A record on its way out. A call's pieces are its caller's memory.
@@ -56,6 +58,7 @@ public:
                              call.tail};
             record.written = &pending.written;
             expect_reply(pending);
+            if (!path_check_.pending()) check_path(0);
             co_await pending.changed.wait();
         }
         co_return std::move(*pending.outcome);
@@ -85,9 +88,22 @@ private:
     };
 
     void release() override {
+        path_check_.cancel();
         socket_.reset();
         queue_.clear();
         reader_.reset();
+    }
+
+    // Keepalive rests while there is something to send. TCP_USER_TIMEOUT would cover that, but it also ends a
+    // connection whose peer answers every probe and only keeps its window closed, as a busy server does.
+    void check_path(unsigned unanswered) {
+        path_check_.start(kCheckInterval, [this, unanswered] {
+            const auto self = shared_from_this();
+            if (awaited_replies() == 0) return;
+            if (!is_unanswered(socket_->fd(), kCheckInterval)) return check_path(0);
+            if (unanswered + 1 < kMaxUnansweredChecks) return check_path(unanswered + 1);
+            lose({ETIMEDOUT, "the server stopped answering"});
+        });
     }
 
     static Bytes mark(Outgoing& record, size_t size) {
@@ -202,6 +218,7 @@ private:
     std::optional<RecordReader> reader_;
     std::deque<Outgoing> queue_;
     std::vector<iovec> vectors_;
+    base::Timer path_check_;
     size_t unsent_answers_ = 0;
     bool readable_ = false;
     bool writable_ = true;
@@ -219,7 +236,7 @@ base::Task<base::Result<std::shared_ptr<Connection>>> connect(ConnectOptions opt
     const ConnectionInfo info{
         .local = local.host(), .remote = options.remote.to_string(), .credits = options.max_calls};
     const bool same_machine = info.local == options.remote.host() || info.remote.starts_with("127.");
-    base::log::info("connected to {} over TCP from {}", info.remote, info.local);
+    base::log::at(options.log_level, "connected to {} over TCP from {}", info.remote, info.local);
     co_return std::make_shared<TcpConnection>(options, pool, info, same_machine, std::move(*socket));
 }
 

@@ -10,8 +10,11 @@ namespace xprt::tcp {
 
 namespace {
 
-constexpr int kSilenceSeconds = 2;  // before the first keepalive probe
-constexpr int kDeadAfterMilliseconds = 5000;
+constexpr int kSilenceSeconds = 2;   // before the first keepalive probe
+constexpr int kKeepaliveProbes = 3;  // a second apart
+// Linux 6.15 and later take this as the longest pause between retransmissions, or probes of a closed window.
+constexpr int kTcpRtoMaxMs = 44;
+constexpr int kLongestPauseMs = 2000;
 
 template <class T>
 void set_option(int fd, int level, int name, T value) {
@@ -23,7 +26,8 @@ void tune(int fd) {
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, kSilenceSeconds);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, kDeadAfterMilliseconds);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, kKeepaliveProbes);
+    set_option(fd, IPPROTO_TCP, kTcpRtoMaxMs, kLongestPauseMs);
     // Closing resets: an abandoned call is not delivered late, and no reserved port sits in TIME_WAIT.
     set_option(fd, SOL_SOCKET, SO_LINGER, linger{1, 0});
 }
@@ -79,9 +83,20 @@ base::Task<base::Result<std::unique_ptr<Watched>>> open_socket(const ConnectOpti
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &size);
         settled.notify_all();
     });
-    co_await settled.wait_for(options.timeout);
+    const WakeOnStop waker(options.stop, settled);
+    if (!options.stop.stop_requested()) co_await settled.wait_for(options.timeout);
     if (code != 0) co_return connect_failure(code, options.remote);
     co_return socket;
+}
+
+bool is_unanswered(int fd, base::Duration interval) {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+    // Both times count back from now. A peer that is short of memory answers data without accepting it.
+    const bool sent_since = info.tcpi_unacked > 0 && info.tcpi_last_data_sent <= info.tcpi_last_ack_recv;
+    return (sent_since || info.tcpi_probes > 0) &&
+           std::chrono::milliseconds(info.tcpi_last_ack_recv) >= interval;
 }
 
 }  // namespace xprt::tcp

@@ -123,7 +123,7 @@ TEST_F(PoolTest, RegistersOnceWithEachDomainAndShedsOnlyIdleRegistrations) {
     CountingDomain first;
     CountingDomain second;
     pool.attach(first);
-    pool.reserve(kLargest);
+    EXPECT_TRUE(pool.try_acquire(kLargest).regbuf()->keys(first));
     EXPECT_EQ(first.live(), 1);
     Regbuf& regbuf = *pool.try_acquire(1).regbuf();
     const Keys held = regbuf.keys(first).value();
@@ -137,7 +137,38 @@ TEST_F(PoolTest, RegistersOnceWithEachDomainAndShedsOnlyIdleRegistrations) {
     pool.detach(first);
 }
 
+TEST(PoolShrinking, FreesWhatGoesUnusedAndKeepsWhatIsInDemand) {
+    base::Loop loop(base::Loop::Timing::manual);
+    CountingDomain domain;
+    Pool pool({40 * kLargest, kLargest});
+    const auto burst = [&](size_t count) {
+        std::vector<Buffer> buffers(count);
+        for (Buffer& buffer : buffers)
+            EXPECT_TRUE((buffer = pool.try_acquire(kLargest)).regbuf()->keys(domain));
+    };
+    Buffer held = pool.try_acquire(1);
+    burst(39);
+    for (int second = 0; second < 20; ++second) {
+        loop.run(base::sleep(1s));
+        burst(3);
+    }
+    EXPECT_EQ(pool.allocated(), 4 * kLargest);
+    EXPECT_EQ(domain.enrolled, 39);
+    EXPECT_EQ(domain.live(), 3);
+
+    // The device may still be reading what a Send has gathered.
+    Keys keys = held.regbuf()->keys(domain).value();
+    held = {};
+    loop.run(base::sleep(20s));
+    EXPECT_EQ(pool.allocated(), kLargest);
+    keys.reset();
+    loop.run(base::sleep(1s));
+    EXPECT_EQ(pool.allocated(), 0);
+    EXPECT_EQ(domain.live(), 0);
+}
+
 TEST(PoolModel, BuffersAreAlignedAndNeverOverlap) {
+    const base::Loop loop;
     EXPECT_TRUE(rc::check([](const std::vector<uint32_t>& steps) {
         Pool pool({4 * kLargest, kLargest});
         std::map<uint8_t*, Buffer> live;
