@@ -81,7 +81,9 @@ struct Stats {
 };
 
 struct ConnectionReport {
-    std::string state;  // "connected", "connecting" or "refused" (the address is another server's)
+    // "connected", "connecting", "idle" (closed until it is needed) or "refused" (the address is another
+    // server's)
+    std::string state;
     uint64_t reconnects = 0;
     uint64_t calls = 0;
     std::string last_error;

@@ -63,9 +63,6 @@ base::Task<Answer> Client::call(Compound& compound, const Caller& caller, Openin
         if (status == Status::delay || status == Status::grace || in_use) {
             releaser_.flush();  // the server may be waiting for state of ours
             co_await monitor_.sleep(backoff.next(), caller, Reason::delay);
-        } else if ((status == Status::rep_too_big_to_cache || status == Status::resource) &&
-                   compound.cache_this()) {
-            compound.allow_large_reply();
         } else if (is_refusal(status) && compound.drop_acl(response->completed)) {
             continue;  // FreeBSD and Ganesha give no attributes at all to a user who lacks ACE4_READ_ACL
         } else if (refuses_stateid(status) && !compound.uses().empty()) {

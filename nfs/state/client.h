@@ -102,6 +102,11 @@ private:
     base::Task<base::Result<>> recover() override;
     void state_revoked() override;
     void callbacks_missed() override { keep_delegations(0, {}); }
+    [[nodiscard]] bool holds_locks() const override {
+        return std::any_of(locks_.begin(), locks_.end(), [](const Lock& lock) {
+            return lock.health == State::Health::good && !lock.ranges.empty();
+        });
+    }
     Status check_session(const SessionId& id) override { return session_.check_session(id); }
     void recall(const Stateid& id, const FileHandle& file) override;
     void recall_any(uint32_t keep) override;

@@ -68,6 +68,8 @@ base::Task<> Releaser::send(std::vector<Item> batch) {
         const Status status = response ? response->status : Status::ok;
         if (status == Status::delay || status == Status::grace) {
             co_await base::sleep(100ms);
+        } else if (status == Status::rep_too_big_to_cache && done > 0) {
+            continue;  // the rest may fit a reply of their own
         } else if (left.front().op != Op::free_stateid &&
                    (status == Status::admin_revoked || status == Status::deleg_revoked ||
                     status == Status::expired)) {

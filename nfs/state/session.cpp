@@ -12,6 +12,7 @@ namespace {
 constexpr base::Duration kMountPatience = 30s;
 constexpr base::Time kNever = base::Time::max();
 constexpr size_t kCallOverhead = 1024;  // what a call weighs on its link, apart from data
+constexpr int kSlotRetired = EBADSLT;   // the call was not executed, and needs another slot
 
 size_t weight_of(const Compound& compound) {
     return kCallOverhead + compound.read_count() + compound.write_count();
@@ -77,6 +78,8 @@ void Session::account(CallStats& stats, const Compound& compound, const Caller& 
 
 // Sends the request in a slot of the current session, and in the next session if this one ends first.
 base::Task<Answer> Session::send(Request& request) {
+    if (uncacheable_.contains(request.compound.name()) && !request.compound.repeatable())
+        request.compound.allow_large_reply();
     while (true) {
         if (!take_slot(request, false)) {
             const base::Result<> waited = co_await await_slot(request);
@@ -89,12 +92,37 @@ base::Task<Answer> Session::send(Request& request) {
         } else {
             release_slot(channel, request.slot);
         }
+        if (response ? give_up_cache(request, response) : response.error().code == kSlotRetired) continue;
         if (response || response.error().code != kInDoubt || request.purpose == Purpose::recovery) {
             co_return response;
         }
         const bool maybe_executed = std::exchange(request.in_doubt, false) || request.unanswered;
         if (maybe_executed && !request.compound.repeatable()) co_return response;
     }
+}
+
+// Deals with a reply that had no room in the server's cache (RFC 8881, section 2.10.6.4). True if the request
+// is to go again, uncached. The operation that overflowed may have been executed, so if that is a change that
+// cannot be repeated, the response becomes kInDoubt.
+bool Session::give_up_cache(Request& request, Answer& response) {
+    Compound& compound = request.compound;
+    if (response->status != Status::rep_too_big_to_cache && response->status != Status::resource)
+        return false;
+    if (!compound.cache_this()) return false;
+    // An open is of no use without its file handle, whereas other results can be asked for afterwards.
+    const bool lacks_handle = response->completed < compound.operations().size() &&
+                              compound.operations()[response->completed].op == Op::getfh;
+    if (response->completed >= compound.essential() && !(lacks_handle && compound.repeatable())) return false;
+    const bool maybe_executed =
+        std::exchange(request.in_doubt, false) || response->completed + 1 == compound.essential();
+    if (maybe_executed && !compound.repeatable()) {
+        uncacheable_.insert(compound.name());
+        request.unanswered = true;
+        response = base::fail(kInDoubt);
+        return false;
+    }
+    compound.allow_large_reply();
+    return true;
 }
 
 bool Session::ready_for(const Request& request) const {
@@ -171,7 +199,7 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
         }
         if (!compound.fits_epoch(epoch_) && !request.in_doubt) co_return base::fail(kOtherEpoch);
         const SequenceArguments sequence{channel.id, slots.sequence(request.slot), request.slot,
-                                         slots.highest_busy(), compound.cache_this()};
+                                         slots.highest(request.slot), compound.cache_this()};
         compound.set_minor_version(minor_version_);
         compound.set_sequence(sequence, client_id_.value_or(0));
         const uint64_t epoch = epoch_;
@@ -200,8 +228,9 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
                 co_return base::fail(EIO, "the server's reply belongs to another call");
             }
             request.in_doubt = false;
+            link->served |= request.purpose == Purpose::normal;
             slots.advance(request.slot);
-            slots.set_target(result.target_highest_slot);
+            slots.set_limits(result.highest_slot, result.target_highest_slot);
             // A reply from the cache says nothing of the lease or the flags as they are now, nor of when
             // its attributes were true.
             if (replay) {
@@ -229,15 +258,38 @@ base::Task<Answer> Session::send_in_slot(Request& request) {
                 link->changed.notify_all();
                 ++refusals;
                 break;
+            case Status::badslot:
+            case Status::bad_high_slot: {
+                // The server has shrunk its table (RFC 8881, section 2.10.6.1). A replay cannot change slots.
+                request.in_doubt = replay;
+                const uint32_t refused =
+                    response->status == Status::badslot ? request.slot : sequence.highest_slot;
+                if (refused == 0 || (replay && refused == request.slot)) {
+                    lose(channel, name_of(response->status));
+                    break;
+                }
+                slots.retire_from(refused);
+                if (refused == request.slot) co_return base::fail(kSlotRetired);
+                break;
+            }
+            case Status::seq_misordered:
+                request.in_doubt = replay;
+                if (replay || !slots.restart(request.slot)) lose(channel, name_of(response->status));
+                break;
             case Status::badsession:
             case Status::deadsession:
             case Status::stale_clientid:
             case Status::expired:
-            case Status::badslot:
-            case Status::bad_high_slot:
-            case Status::seq_misordered:
                 request.in_doubt = replay;
                 lose(channel, name_of(response->status));
+                break;
+            case Status::rep_too_big_to_cache:
+                request.in_doubt = replay;
+                if (sequence.cache_this) co_return response;
+                // It answers an earlier call: Ganesha spends the sequence id on this refusal, and caches it.
+                slots.advance(request.slot);
+                request.in_doubt = false;
+                ++refusals;
                 break;
             default: request.in_doubt = replay; co_return fail(response->status);
         }
@@ -288,9 +340,8 @@ base::Task<> Session::retire_slot(std::shared_ptr<Channel> channel, uint32_t slo
     release_slot(*channel, slot);
 }
 
-// Renews the lease, and keeps the server from closing the link's connection as idle.
-base::Task<> Session::renew(Link& link) {
-    Compound compound("SEQUENCE");
+// Makes a call whose answer does not matter, over this link if it can.
+base::Task<> Session::call_over(Link& link, Compound compound) {
     Request request{compound, machine_, Purpose::recovery, monitor_.calls[compound.name()], kNever, &link};
     const base::Time started = base::now();
     const Answer response = co_await send(request);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "nfs/proto/callback.h"
 #include "nfs/proto/response.h"
 #include "nfs/state/links.h"
@@ -22,6 +24,7 @@ public:
     virtual void state_revoked() = 0;
     // Recalls may not have reached this client.
     virtual void callbacks_missed() = 0;
+    [[nodiscard]] virtual bool holds_locks() const = 0;
 };
 
 // The client id, its session and its lease, over links that come and go. A call is executed exactly
@@ -73,7 +76,8 @@ private:
     base::Task<Answer> send_in_slot(Request& request);
     base::Task<Answer> transmit(Link& link, const Compound& compound, const Caller& caller, CallStats& stats);
     base::Task<> retire_slot(std::shared_ptr<Channel> channel, uint32_t slot);
-    base::Task<> renew(Link& link);
+    base::Task<> call_over(Link& link, Compound compound);
+    [[nodiscard]] bool give_up_cache(Request& request, Answer& response);
     [[nodiscard]] bool take_slot(Request& request, bool queued);
     static void account(CallStats& stats, const Compound& compound, const Caller& caller,
                         const Answer& response, base::Time started);
@@ -88,7 +92,10 @@ private:
     base::Task<> maintain(Link& link);
     base::Task<> watch(Link& link);
     base::Task<base::Result<>> join(Link& link);
+    base::Task<base::Result<>> identify(Link& link);
     base::Task<base::Result<>> bind(Link& link);
+    [[nodiscard]] bool may_move_to(const Link& link, const ServerIdentity& other) const;
+    [[nodiscard]] tl::unexpected<base::Error> refuse(Link& link) const;
     base::Task<base::Result<>> establish(Link& link);
     base::Task<base::Result<ExchangeIdResult>> exchange_id(Link& link);
     base::Task<base::Result<SessionResult>> create_session(Link& link, const ChannelAttributes& wanted);
@@ -115,6 +122,8 @@ private:
     uint64_t epoch_ = 0;
     std::shared_ptr<Channel> channel_;
     ChannelAttributes limits_;
+    std::set<std::string_view>
+        uncacheable_;  // names of COMPOUNDs whose change has no room in the reply cache
 
     std::chrono::seconds lease_{90};
     base::Time renewed_;  // when the latest answered SEQUENCE was sent
@@ -123,7 +132,7 @@ private:
     std::optional<base::Error> rejection_;  // why the server lets no link join, until one does
     bool callbacks_down_ = false;
     bool establishing_ = false;
-    bool reachable_ = true;
+    std::optional<base::Time> unreachable_since_;
     bool mounted_ = false;
     bool stopping_ = false;
     bool aborted_ = false;

@@ -18,6 +18,21 @@ namespace {
 constexpr uint32_t kMaxResponseCached = 1280;
 constexpr uint32_t kMinOperations = 10;
 constexpr base::Duration kHandshakePatience = 10s;
+// An outage this short is never taken for a move to another server.
+constexpr base::Duration kMovePatience = 10s;
+
+// Renews the lease, and keeps the server from closing the connection as idle.
+Compound renewal_call() {
+    return Compound("SEQUENCE");
+}
+
+// knfsd keeps only 64 connections that have yet to use a file handle, and evicts the oldest for each new one.
+// Many idle mounts that reconnect together would go on evicting each other.
+Compound greeting_call() {
+    Compound compound = renewal_call();
+    compound.putrootfh().getattr({Attr::type});
+    return compound;
+}
 
 }  // namespace
 
@@ -44,7 +59,6 @@ base::Task<base::Result<>> Session::start() {
     Link& anchor = links_.anchor();
     base::Result<> outcome = co_await links_.connect(anchor);
     if (!outcome) co_return outcome;
-    ++anchor.connects;
     outcome = co_await establish(anchor);
     if (failed_with(outcome, Status::minor_vers_mismatch) && !config_.minor_version) {
         minor_version_ = 1;
@@ -98,14 +112,13 @@ base::Task<> Session::maintain(Link& link) {
     const base::Backoff at_first(2ms, 250ms);
     base::Backoff backoff = at_first;
     while (!stopping_) {
-        if (!link.connected()) {
-            co_await links_.reconnect(link);
-            if (stopping_) break;
-            ++link.connects;
-        }
+        co_await links_.reconnect(link);
+        if (stopping_) break;
         const base::Time began = base::now();
+        const bool had_joined = link.usable();
         const base::Result<> joined = co_await join(link);
         if (joined) {
+            if (!had_joined && link.usable()) tasks_.spawn(call_over(link, greeting_call()));
             co_await watch(link);
         } else {
             link.disconnect(base::describe(joined.error()));
@@ -115,10 +128,15 @@ base::Task<> Session::maintain(Link& link) {
             }
         }
         if (stopping_) break;
+        if (link.resting) continue;
         if (!link.connected()) note_reachability(link.last_error);
-        // A link that fails at once, again and again, is retried more slowly.
+        links_.cover_outage();
+        // A link that fails at once and to no purpose, again and again, is retried more slowly.
+        if (std::exchange(link.served, false)) backoff = at_first;
         if (link.refused) {
-            co_await link.changed.wait_for(5s);
+            // The server's name has other addresses to try.
+            const base::Duration pause = link.remote == config_.server ? 500ms : 5s;
+            co_await link.changed.wait_for(pause);
         } else if (base::now() - began < 1s) {
             co_await link.changed.wait_for(backoff.next());
         } else {
@@ -127,7 +145,7 @@ base::Task<> Session::maintain(Link& link) {
     }
 }
 
-// Returns when the link is no longer usable, and makes it so if a call takes too long.
+// Returns when the link is no longer usable, and makes it so if a call takes too long or it is not needed.
 base::Task<> Session::watch(Link& link) {
     while (link.usable() && !stopping_) {
         const base::Time now = base::now();
@@ -135,6 +153,13 @@ base::Task<> Session::watch(Link& link) {
         const base::Duration patience =
             config_.recovery == Recovery::hard ? std::max<base::Duration>(config_.timeo, 1s) : config_.timeo;
         base::Time next = now + std::min(renewal, patience);
+        if (links_.is_spare(link)) {
+            if (now >= link.needed_until && link.outstanding.empty()) {
+                link.rest();
+                break;
+            }
+            next = std::min(next, std::max(link.needed_until, now + 250ms));
+        }
         if (!link.outstanding.empty()) {
             const base::Time due = link.outstanding.front().since + patience;
             if (now >= due) {
@@ -144,7 +169,7 @@ base::Task<> Session::watch(Link& link) {
             next = std::min(next, due);
         }
         if (now - std::min(link.last_reply, renewed_) >= renewal) {
-            if (link.outstanding.empty()) tasks_.spawn(renew(link));
+            if (link.outstanding.empty()) tasks_.spawn(call_over(link, renewal_call()));
         } else {
             next = std::min(next, std::min(link.last_reply, renewed_) + renewal);
         }
@@ -162,6 +187,9 @@ base::Task<base::Result<>> Session::join(Link& link) {
             outcome = co_await bind(link);
         } else if (link.trusted && !establishing_) {
             outcome = co_await establish(link);
+        } else if (link.remote == config_.server && !establishing_) {
+            outcome = co_await identify(link);
+            link.trusted |= outcome.has_value();
         } else {
             co_await changed_.wait_for(1s);
         }
@@ -170,32 +198,56 @@ base::Task<base::Result<>> Session::join(Link& link) {
     co_return base::Result<>{};
 }
 
+// Succeeds if an address that is not trusted leads to the server (RFC 8881, section 2.10.5), or to one that
+// now takes its place.
+base::Task<base::Result<>> Session::identify(Link& link) {
+    const uint64_t epoch = epoch_;
+    const base::Result<ExchangeIdResult> identity = co_await exchange_id(link);
+    if (!identity) co_return base::fail(identity);
+    if (epoch != epoch_ || establishing_) co_return base::fail(EAGAIN, "the session is being replaced");
+    if (identity->server == server_ && identity->client_id == client_id_) co_return base::Result<>{};
+    if (!may_move_to(link, identity->server)) co_return refuse(link);
+    base::log::warning("{} has moved to {}", config_.server, link.address.host());
+    links_.move_to(link);
+    client_id_.reset();
+    lose(*channel_, "the server has moved");
+    co_return base::Result<>{};
+}
+
+// A name that has stopped giving the server's address may have moved, or may only hand out a cluster's nodes
+// in turn. Another node would not give the locks back, so with locks the wait for this one goes on.
+bool Session::may_move_to(const Link& link, const ServerIdentity& other) const {
+    return link.successor && unreachable_since_ && base::now() - *unreachable_since_ >= kMovePatience &&
+           (other == server_ || !observer_.holds_locks());
+}
+
+tl::unexpected<base::Error> Session::refuse(Link& link) const {
+    const std::string why =
+        fmt::format("{} is not the same server as {}", link.address.host(), config_.server);
+    if (!std::exchange(link.refused, true)) base::log::warning("{}, so it is not used", why);
+    return base::fail(EXDEV, why);
+}
+
 base::Task<base::Result<>> Session::bind(Link& link) {
     const std::shared_ptr<Channel> channel = channel_;
-    bool same_server = true;
-    if (!link.trusted) {  // session trunking: RFC 8881, section 2.10.5
-        const base::Result<ExchangeIdResult> identity = co_await exchange_id(link);
-        if (!identity) co_return base::fail(identity);
-        same_server = identity->server == server_ && identity->client_id == client_id_;
+    if (!link.trusted) {
+        base::Result<> identified = co_await identify(link);
+        if (!identified || channel->dead) co_return identified;
     }
-    if (same_server) {
-        Compound compound("BIND_CONN_TO_SESSION", Compound::Kind::alone);
-        const auto bound = compound.bind_conn_to_session(channel->id);
-        const Answer response = co_await call_alone(link, compound);
-        if (response) {
-            channel->backchannel |= response[bound]->backchannel;
-            if (!channel->dead) admit(link);
-            co_return base::Result<>{};
-        }
-        if (!failed_with(response, Status::badsession) && !failed_with(response, Status::deadsession)) {
-            co_return base::fail(response);
-        }
-        if (link.trusted) lose(*channel, "the server has forgotten it");
+    Compound compound("BIND_CONN_TO_SESSION", Compound::Kind::alone);
+    const auto bound = compound.bind_conn_to_session(channel->id);
+    const Answer response = co_await call_alone(link, compound);
+    if (response) {
+        channel->backchannel |= response[bound]->backchannel;
+        if (!channel->dead) admit(link);
+        co_return base::Result<>{};
     }
+    if (!failed_with(response, Status::badsession) && !failed_with(response, Status::deadsession)) {
+        co_return base::fail(response);
+    }
+    if (link.trusted) lose(*channel, "the server has forgotten it");
     if (channel->dead) co_return base::Result<>{};
-    const std::string why = fmt::format("{} is not the same server as {}", link.address, config_.server);
-    if (!std::exchange(link.refused, true)) base::log::warning("{}, so it is not used", why);
-    co_return base::fail(EXDEV, why);
+    co_return refuse(link);
 }
 
 base::Task<base::Result<ExchangeIdResult>> Session::exchange_id(Link& link) {
@@ -302,7 +354,7 @@ base::Task<Answer> Session::call_alone(Link& link, Compound& compound) {
 void Session::admit(Link& link) {
     link.bound = true;
     rejection_.reset();
-    links_.prove(link);
+    links_.admit(link);
     note_reachability("");
     wake_all();
 }
@@ -321,7 +373,9 @@ void Session::lose(Channel& channel, std::string_view why) {
 // Logs once when the server goes, and once when it returns.
 void Session::note_reachability(std::string_view why) {
     const bool reachable = links_.any_usable();
-    if (std::exchange(reachable_, reachable) == reachable || !mounted_) return;
+    if (reachable != unreachable_since_.has_value()) return;
+    unreachable_since_ = reachable ? std::nullopt : std::optional(base::now());
+    if (!mounted_) return;
     if (reachable) {
         base::log::warning("server {} is back", config_.server);
     } else {

@@ -1,8 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
 add_executable(faults_test broken_test.cpp cut_test.cpp device_test.cpp export_test.cpp fixture.cpp
-               killed_test.cpp knfsd.cpp late_test.cpp load.cpp outage_test.cpp pair_test.cpp
-               proxied.cpp proxy.cpp soak_test.cpp state_test.cpp)
+               killed_test.cpp knfsd.cpp late_test.cpp links_test.cpp load.cpp many_test.cpp
+               outage_test.cpp pair_test.cpp proxied.cpp proxy.cpp slots_test.cpp soak_test.cpp state_test.cpp)
 target_compile_definitions(faults_test PRIVATE FAULTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(faults_test PRIVATE mounted_support nlohmann_json::nlohmann_json GTest::gtest_main)
 target_compile_options(faults_test PRIVATE -O0)  # it waits far more than it computes

@@ -1,6 +1,7 @@
 // RDMA devices that go, come back and change.
 
 #include <array>
+#include <csignal>
 
 #include "tests/faults/knfsd.h"
 
@@ -31,6 +32,8 @@ protected:
     // Asks the kernel where the pages of reps, send contexts and pools are. It does not give the addresses
     // of memory regions, so these are the mappings that have a NUMA policy, which must cover all regions.
     void expect_registered_memory_on(const std::string& device, int node) {
+        // Stopped, the daemon neither grows nor shrinks between the two looks.
+        daemon().signal(SIGSTOP);
         size_t registered = 0;
         for (const auto& region : verbs_objects("mr")) {
             EXPECT_EQ(region.at("ifname"), device);
@@ -38,6 +41,7 @@ protected:
         }
         const std::string maps =
             shell("grep -v ' default' /proc/" + std::to_string(daemon().pid()) + "/numa_maps");
+        daemon().signal(SIGCONT);
         const auto pages_on = [&](int which) {
             const std::string key = " N" + std::to_string(which) + "=";
             size_t pages = 0;
@@ -83,8 +87,8 @@ TEST_F(RdmaDevice, WorkLeavesAFailedPathAndReturns) {
     const std::array<RdmaPath, 2> paths;
     const std::string both = paths[0].address() + "~" + paths[1].address();
     mount("nconnect=4,remoteports=" + both + ",localports=" + both, paths[0].address());
-    ASSERT_TRUE(eventually([&] { return all_connected(); })) << status();
     start_load();
+    ASSERT_TRUE(grows_to(4)) << status();
     for (const RdmaPath& path : paths) {
         EXPECT_EQ(connections_with("device", path.device()), 2U);
         expect_work_through(path);
@@ -92,12 +96,26 @@ TEST_F(RdmaDevice, WorkLeavesAFailedPathAndReturns) {
     for (const RdmaPath& path : paths) {
         path.unplug();
         expect_resumption("one of two paths failed");
-        EXPECT_EQ(connections_with("state", "connected"), 2U);
+        EXPECT_TRUE(grows_to(2)) << status();
         path.plug();
-        ASSERT_TRUE(eventually([&] { return all_connected(); })) << status();
+        ASSERT_TRUE(grows_to(4)) << status();
         expect_work_through(path);
     }
     finish_load();
+    EXPECT_EQ(counter("state_recoveries"), 0U);
+}
+
+TEST_F(RdmaDevice, IdleMountWithOneConnectionFailsOverToAnotherPath) {
+    const std::array<RdmaPath, 2> paths;
+    const std::string both = paths[0].address() + "~" + paths[1].address();
+    mount("remoteports=" + both + ",localports=" + both, paths[0].address());
+    const File locked(at("locked"), O_RDWR | O_CREAT | O_DIRECT);
+    set_lock(locked, F_WRLCK);
+    ASSERT_TRUE(eventually([&] { return connections_with("state", "idle") == 3; })) << status();
+    paths[0].unplug();
+    locked.write("through the other", 0);
+    EXPECT_EQ(read_file(folder_ / "locked"), "through the other");
+    EXPECT_TRUE(locked_on_server("locked"));
     EXPECT_EQ(counter("state_recoveries"), 0U);
 }
 
@@ -112,11 +130,11 @@ TEST_F(RdmaDevice, MoveToAnotherNumaNodeUnderLoad) {
 
     mount();
     start_load();
-    ASSERT_TRUE(eventually([&] { return all_connected(); }));
+    ASSERT_TRUE(grows_to(4));
     expect_registered_memory_on(old_device, 0);
     move_to_nic(1 - first, false);
     expect_resumption("the route moved to another device");
-    ASSERT_TRUE(eventually([&] { return all_connected() && connections_with("device", old_device) == 0; }))
+    ASSERT_TRUE(eventually([&] { return grows_to(4) && connections_with("device", old_device) == 0; }))
         << status();
     for (int i = 0; i < 3; ++i) load_->await_round();
     expect_registered_memory_on("rxe" + std::to_string(1 - first), 1);

@@ -59,10 +59,16 @@ size_t FaultTest::connections_with(const std::string& key, const nlohmann::json&
     return std::count_if(all.begin(), all.end(), [&](const auto& each) { return each.at(key) == value; });
 }
 
-bool FaultTest::all_connected() const {
-    const nlohmann::json all = status().at("connections");
-    return std::all_of(all.begin(), all.end(),
-                       [](const auto& each) { return each.at("state") == "connected"; });
+bool FaultTest::settled() const {
+    return connections_with("state", "connecting") == 0;
+}
+
+bool FaultTest::grows_to(size_t connections) const {
+    const std::string data = pattern(8 * MiB);
+    return eventually([&] {
+        write_file(at("bulk"), data);
+        return connections_with("state", "connected") == connections;
+    });
 }
 
 bool FaultTest::locked_on_server(const Path& name) const {

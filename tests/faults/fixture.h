@@ -38,7 +38,10 @@ protected:
     }
     // How many connections have this value under this key.
     [[nodiscard]] size_t connections_with(const std::string& key, const nlohmann::json& value) const;
-    [[nodiscard]] bool all_connected() const;
+    // No link is seeking a connection.
+    [[nodiscard]] bool settled() const;
+    // Writes in bulk until that many links are connected.
+    [[nodiscard]] bool grows_to(size_t connections) const;
     // Asks the server's kernel.
     [[nodiscard]] bool locked_on_server(const Path& name) const;
 

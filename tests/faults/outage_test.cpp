@@ -72,7 +72,7 @@ protected:
             EXPECT_GE((Clock::now() - start) / 1ms, 300);
             EXPECT_LT((Clock::now() - start) / 1ms, 10'000);
             proxy_.heal();
-            ASSERT_TRUE(eventually([&] { return all_connected(); }));
+            ASSERT_TRUE(eventually([&] { return settled(); }));
             EXPECT_TRUE(eventually([&] { return error_of([&] { expect_usable(); }) == 0; }));
         }
     }
@@ -275,7 +275,8 @@ TEST_F(TcpOutage, AnotherServersAddressIsRefused) {
     stranger.set_hook(
         [&](Message& message) { reached += message.contains("journal") || message.contains("kept"); });
     mount("nconnect=4,remoteports=127.0.0.1-127.0.0.2");
-    EXPECT_TRUE(eventually([&] { return connections_with("state", "refused") == 2; })) << status();
+    EXPECT_TRUE(eventually([&] { return connections_with("state", "refused") == 1; })) << status();
+    EXPECT_TRUE(grows_to(2)) << status();
     start_load();
 
     // Nor does it stand in for the real one.

@@ -11,6 +11,7 @@ public:
     Ganesha();
     // Kills the server and starts it again. It has no grace period, so nothing can be reclaimed.
     void restart();
+    void signal(int number) const { process_->signal(number); }
 
     [[nodiscard]] uint16_t port() const { return port_; }
     [[nodiscard]] const Path& folder() const { return folder_.path(); }

@@ -16,7 +16,7 @@ protected:
     using Usage = std::map<std::string, size_t>;
 
     Usage usage() {
-        EXPECT_TRUE(eventually([&] { return all_connected(); }));
+        EXPECT_TRUE(grows_to(4));
         Usage now{{"rss_kib", daemon().status_field("VmRSS")},
                   {"descriptors", list("/proc/" + std::to_string(daemon().pid()) + "/fd").size()}};
         for (const char* kind : {"cm_id", "cq", "mr", "pd", "qp"}) now[kind] = verbs_objects(kind).size();

@@ -43,7 +43,7 @@ TEST(SlotTable, KeepsToTheServersLimitsAndLeavesRoomForSmallCalls) {
     while (slots.available(SlotTable::Use::small)) EXPECT_EQ(slots.acquire(), taken++);
     EXPECT_EQ(taken, 8U);
 
-    slots.set_target(3);
+    slots.set_limits(7, 3);
     slots.release(5);
     EXPECT_FALSE(slots.available(SlotTable::Use::small));
     slots.release(2);
