@@ -169,7 +169,10 @@ using GaneshaXattrs = Mounted;  // it has neither xattrs nor ACLs
 TEST_F(GaneshaXattrs, AreRefusedAsUnsupported) {
     write_file(ours / "f", "data");
     EXPECT_ERRNO(setxattr((ours / "f").c_str(), "user.a", "one", 3, 0), EOPNOTSUPP);
-    EXPECT_ERRNO(getxattr((ours / "f").c_str(), "system.nfs4_acl", nullptr, 0), EOPNOTSUPP);
+    // Ganesha 6 claims to support ACLs even where they are turned off.
+    const bool claims_acls = run({"ganesha.nfsd", "-v"}).find("= V4.") == std::string::npos;
+    EXPECT_STREQ(outcome(getxattr((ours / "f").c_str(), "system.nfs4_acl", nullptr, 0)),
+                 claims_acls ? "0" : "EOPNOTSUPP");
     EXPECT_EQ(user_xattrs_of(ours / "f"), std::set<std::string>{});
     EXPECT_EQ(run({"cp", "-a", ours / "f", ours / "copy"}), "");
     EXPECT_EQ(read_file(disk / "copy"), "data");
