@@ -124,8 +124,8 @@ test_mount_a_with_bind_mounts_and_a_covered_mount() {
     expect 0 '^$' mount -a
     expect 0 '^fuse.rdma-fuse.tmpfs$' findmnt -n -o FSTYPE /data
     umount /data
-    umount /data
-    server_has_no_clients
+    umount /data  # with no helper, since the row in utab has gone with the cover
+    eventually server_has_no_clients
 }
 
 test_an_export_that_becomes_writable() {
