@@ -69,12 +69,13 @@ std::map<std::string, MountEntry> our_mounts() {
     return mounts;
 }
 
-// Adds a row, or removes the one for a mount point.
-void update_utab(libmnt_fs* row, const char* mountpoint) {
+// Adds a row, or removes the one for a mount point. libmount replaces a row's own root by "/", and 2.41
+// leaks it.
+void update_utab(libmnt_fs* row, const char* root, const char* mountpoint) {
     const std::unique_ptr<libmnt_update, decltype(&mnt_free_update)> update(mnt_new_update(),
                                                                             mnt_free_update);
     if (mnt_update_set_fs(update.get(), 0, mountpoint, row) != 0) return;
-    if (row != nullptr) mnt_fs_set_root(mnt_update_get_fs(update.get()), mnt_fs_get_root(row));  // not "/"
+    if (row != nullptr) mnt_fs_set_root(mnt_update_get_fs(update.get()), root);
     mnt_update_table(update.get(), nullptr);
 }
 
@@ -134,13 +135,12 @@ void add_to_utab(const MountEntry& mount) {
     const std::unique_ptr<libmnt_fs, decltype(&mnt_unref_fs)> row(mnt_new_fs(), mnt_unref_fs);
     mnt_fs_set_source(row.get(), mount.source.c_str());
     mnt_fs_set_target(row.get(), mount.mountpoint.c_str());
-    mnt_fs_set_root(row.get(), mount.root.c_str());
     mnt_fs_set_options(row.get(), "_netdev");
-    update_utab(row.get(), nullptr);
+    update_utab(row.get(), mount.root.c_str(), nullptr);
 }
 
 void remove_from_utab(const std::string& mountpoint) {
-    update_utab(nullptr, mountpoint.c_str());
+    update_utab(nullptr, nullptr, mountpoint.c_str());
 }
 
 Fstab read_fstab(const std::string& source) {
