@@ -1,6 +1,8 @@
 // When written data is on the server, in what order, and how a delayed failure is reported.
 
-#include <sys/syscall.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 
 #include "tests/mounted/fixture.h"
 
@@ -60,9 +62,12 @@ TEST_F(Durability, SetTimesOutlastEarlierWrites) {
 }
 
 TEST_F(Durability, AFullDiskIsReportedByCloseOrFsync) {
-    const Mount& small = mount_path(folder_in("small"));
-    const std::string data = pattern(std::filesystem::space(server().disk / "small").available);
-    write_file(small / "filler", data);
+    const std::string folder = folder_in("small");
+    const Path on_disk = server().disk.string() + folder;
+    const auto room = static_cast<off_t>(std::filesystem::space(on_disk).available);
+    ASSERT_OK(fallocate(File(on_disk / "filler", O_WRONLY | O_CREAT).fd(), 0, 0, room));
+    const Mount& small = mount_path(folder);
+    const std::string data = pattern(4 * KiB);
 
     for (const auto finish : {close, fsync}) {
         const int fd = open((small / "f").c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
@@ -85,20 +90,20 @@ TEST_F(Durability, AFullDiskIsReportedByCloseOrFsync) {
     EXPECT_OK(truncate((small / "f").c_str(), 0));
 }
 
-// The export is ext4, and data that is on stable storage has no dirty page in the server's cache.
+// The export is ext4, where new data lies in delayed or unwritten extents until it has reached the disk.
 class KnfsdDurability : public Mounted {
 protected:
-    static uint64_t unstable_pages(const Path& path) {
-        constexpr long kCachestat = 451;
-        struct {
-            uint64_t offset, length;
-        } whole{};
-        struct {
-            uint64_t cached, dirty, writeback, evicted, recently_evicted;
-        } pages{};
-        const File file(path, O_RDONLY);
-        checked(syscall(kCachestat, file.fd(), &whole, &pages, 0), "cachestat");
-        return pages.dirty + pages.writeback;
+    static size_t unstable_extents(const Path& path) {
+        constexpr unsigned kMost = 1024;
+        std::vector<uint64_t> memory((sizeof(fiemap) + kMost * sizeof(fiemap_extent)) / sizeof(uint64_t));
+        auto* map = reinterpret_cast<fiemap*>(memory.data());
+        map->fm_length = FIEMAP_MAX_OFFSET;
+        map->fm_extent_count = kMost;
+        checked(ioctl(File(path, O_RDONLY).fd(), FS_IOC_FIEMAP, map), "FIEMAP");
+        const fiemap_extent* first = map->fm_extents;
+        return std::count_if(first, first + map->fm_mapped_extents, [](const fiemap_extent& extent) {
+            return (extent.fe_flags & (FIEMAP_EXTENT_DELALLOC | FIEMAP_EXTENT_UNWRITTEN)) != 0;
+        });
     }
 };
 
@@ -106,7 +111,7 @@ TEST_F(KnfsdDurability, DataIsStableWhenPromised) {
     const std::string folder = folder_in("durable");
     const Path on_disk = server().disk.string() + folder;
     write_file(on_disk / "control", "written locally");
-    ASSERT_GT(unstable_pages(on_disk / "control"), 0);
+    ASSERT_GT(unstable_extents(on_disk / "control"), 0);
 
     const Mount& durable = mount_path(folder, "nodelegations");
     const std::tuple<const char*, int, void (*)(File&)> promises[] = {
@@ -122,7 +127,7 @@ TEST_F(KnfsdDurability, DataIsStableWhenPromised) {
             File file(durable / name, O_WRONLY | O_CREAT | flags);
             file.write(pattern(size));
             finish(file);
-            EXPECT_EQ(unstable_pages(on_disk / name), 0) << name;
+            EXPECT_EQ(unstable_extents(on_disk / name), 0) << name;
             EXPECT_BYTES(read_file(on_disk / name), pattern(size)) << name;
         }
     }
