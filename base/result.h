@@ -23,7 +23,7 @@ using Result = tl::expected<T, Error>;
 
 // Passes a failure on as a Result of another type.
 template <class Failed>
-requires std::is_class_v<Failed>
+    requires std::is_class_v<Failed>
 [[nodiscard]] tl::unexpected<Error> fail(const Failed& failed) {
     return tl::unexpected<Error>(failed.error());
 }

@@ -106,7 +106,7 @@ private:
     base::Result<> check_mountpoint() {
         if (auto vacant = check_vacant(); !vacant) return vacant;
         const std::string& mountpoint = options_.spec.mountpoint;
-        struct stat status {};
+        struct stat status{};
         const int error = stat(mountpoint.c_str(), &status) < 0 ? errno
                           : S_ISDIR(status.st_mode)             ? 0
                                                                 : ENOTDIR;

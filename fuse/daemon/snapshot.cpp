@@ -14,7 +14,7 @@ using base::printable;
 
 #define COUNTER(name, help)               \
     CounterField {                        \
-#name, &nfs::Counters::name, help \
+        #name, &nfs::Counters::name, help \
     }
 constexpr std::array kCounters{
     COUNTER(bytes_read, "Bytes read by applications, apart from those in the page cache"),
@@ -48,7 +48,7 @@ static_assert(sizeof(nfs::Counters) == kCounters.size() * sizeof(uint64_t), "des
 
 #define GAUGE(name, help)               \
     GaugeField {                        \
-#name, &nfs::Report::name, help \
+        #name, &nfs::Report::name, help \
     }
 constexpr std::array kGauges{
     GAUGE(nodes, "Files and directories known"),

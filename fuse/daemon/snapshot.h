@@ -15,13 +15,13 @@ using Json = nlohmann::json;
 
 struct CounterField {
     const char* name;
-    uint64_t nfs::Counters::*member;
+    uint64_t nfs::Counters::* member;
     const char* help;
 };
 
 struct GaugeField {
     const char* name;
-    uint64_t nfs::Report::*member;
+    uint64_t nfs::Report::* member;
     const char* help;
 };
 

@@ -50,7 +50,7 @@ std::optional<MountEntry> clear_dead_mounts(const std::string& mountpoint) {
         auto mount = find_mount(mountpoint);
         if (!mount || RemoteDaemon::find(*mount)) return mount;
         // Only the kernel's word counts: the daemon might be in another network namespace.
-        struct statfs ignored {};
+        struct statfs ignored{};
         if (statfs(mountpoint.c_str(), &ignored) == 0 || (errno != ENOTCONN && errno != ECONNABORTED))
             return mount;
         detach(mountpoint, {.lazy = true});

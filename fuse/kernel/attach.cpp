@@ -140,7 +140,7 @@ base::Task<base::Result<>> attach_as_root(Server& server) {
 }  // namespace
 
 dev_t device_at(int directory, const std::string& path) {
-    struct statx mount {};
+    struct statx mount{};
     statx(directory, path.c_str(), AT_STATX_DONT_SYNC | AT_EMPTY_PATH, 0, &mount);
     return makedev(mount.stx_dev_major, mount.stx_dev_minor);
 }

@@ -82,7 +82,7 @@ struct stat Caches::lend_attributes(const nfs::Node& node, const nfs::Descriptio
         inode->greatest_size = std::max(inode->greatest_size, from.size);
         inode->attributes_until = std::max(inode->attributes_until, base::now() + description.valid_for);
     }
-    struct stat to {};
+    struct stat to{};
     to.st_ino = description.inode_number;
     to.st_mode = type_bits(from.type) | from.mode;
     to.st_nlink = from.links;

@@ -22,7 +22,7 @@ constexpr Intent creates(uint32_t of_source = 0) {
     return {true, false, {}, {kSearch | kWrite, of_source}, false};
 }
 
-constexpr Intent with(Intent intent, bool Intent::*trait) {
+constexpr Intent with(Intent intent, bool Intent::* trait) {
     intent.*trait = true;
     return intent;
 }

@@ -24,7 +24,7 @@ bool is_being_attached(fuse_req_t request, fuse_ino_t id) {
 
 void get_outer_attributes(fuse_req_t request, fuse_ino_t id, fuse_file_info* info) {
     if (!is_being_attached(request, id)) return inner_handlers.getattr(request, id, info);
-    struct stat attributes {};
+    struct stat attributes{};
     attributes.st_mode = S_IFDIR | S_IXUSR;
     attributes.st_nlink = 3;  // a file system with a removed inode in use cannot be made read-only
     fuse_reply_attr(request, &attributes, 0);

@@ -63,7 +63,7 @@ void set_seconds(Draft& d, S s) {
     ((d.config.*Fields = time), ...);
 }
 
-template <bool nfs::Config::*Field>
+template <bool nfs::Config::* Field>
 void set_switch(Draft& d, S s) {
     d.config.*Field = s.on;
 }
@@ -154,9 +154,7 @@ constexpr Option kOptions[] = {
     {"async sync", "write behind (default), or make each write stable before it returns",
      [](Draft& d, S s) { d.config.sync = s.name == "sync"; }},
     {"write=WHEN", "lazy (default) and eager write behind; wait is sync",
-     [](Draft& d, S s) {
-         d.wait_for_writes = parse_choice(s.value, {"wait", "eager", "lazy"}) == 0;
-     }},
+     [](Draft& d, S s) { d.wait_for_writes = parse_choice(s.value, {"wait", "eager", "lazy"}) == 0; }},
 
     {"[no]ac", "cache attributes (on); noac implies sync", [](Draft& d, S s) { d.attribute_cache = s.on; }},
     {"acregmin=SECONDS", "least time to cache a file's attributes (3)", set_seconds<&Config::acregmin>},
@@ -176,9 +174,7 @@ constexpr Option kOptions[] = {
     {"xprtsec=POLICY cert_serial=N privkey_serial=N", "xprtsec=none; TLS is refused",
      check_transport_security},
     {"permissions=WHO", "kernel and server check (kernel), or only the server (server)",
-     [](Draft& d, S s) {
-         d.kernel_permissions = parse_choice(s.value, {"kernel", "server"}) == 0;
-     }},
+     [](Draft& d, S s) { d.kernel_permissions = parse_choice(s.value, {"kernel", "server"}) == 0; }},
     {"default_permissions", "permissions=kernel", [](Draft& d, S) { d.kernel_permissions = true; }},
     {"allow_other", "admit every user, as root's mounts always do",
      [](Draft& d, S) { d.spec.shared = true; }},

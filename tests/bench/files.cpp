@@ -113,7 +113,7 @@ void read_file(const std::string& path, size_t seed, size_t size) {
 }
 
 void check_file(const std::string& path, size_t seed, size_t size) {
-    struct stat status {};
+    struct stat status{};
     require(stat(path.c_str(), &status) == 0, "stat", path);
     if (std::cmp_not_equal(status.st_size, size)) throw std::runtime_error("wrong length of " + path);
     File(path, O_RDONLY, seed).read_all(size, kMiB, true);

@@ -59,7 +59,7 @@ Workload visit(Shape shape, std::string name, std::string title, bool read, size
             const size_t file = i / shape.files * shape.files + (*order)[i % shape.files];
             const std::string path = shape.path(dir, file);
             if (read) return read_file(path, file, shape.size);
-            struct stat status {};
+            struct stat status{};
             require(stat(path.c_str(), &status) == 0, "stat", path);
             expect(status.st_size, shape.size, "length of " + path);
         });
@@ -89,7 +89,7 @@ void walk(Dir dir, size_t size, bool read, Walked& walked) {
     }
     for (const std::string& name : names) {
         const std::string path = fmt::format("{}/{}", dir, name);
-        struct stat status {};
+        struct stat status{};
         require(lstat(path.c_str(), &status) == 0, "stat", path);
         ++walked.entries;
         if (S_ISDIR(status.st_mode)) {

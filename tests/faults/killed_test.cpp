@@ -21,7 +21,7 @@ protected:
     static std::string view_of(const Path& folder) {
         std::ostringstream view;
         for (const char* name : {"old", "new"}) {
-            struct stat status {};
+            struct stat status{};
             if (lstat((folder / name).c_str(), &status) < 0) continue;
             view << name << ": mode " << std::oct << status.st_mode << std::dec << ", " << status.st_size
                  << " bytes, " << status.st_nlink << " links; ";

@@ -35,7 +35,7 @@ SharedCounter::SharedCounter() {
 }
 
 void set_lock(const File& file, short type) {
-    const struct flock lock { .l_type = type };
+    const struct flock lock{.l_type = type};
     checked(fcntl(file.fd(), F_SETLK, &lock), "F_SETLK");
 }
 

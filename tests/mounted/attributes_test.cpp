@@ -90,8 +90,8 @@ TEST_F(Attributes, TimesSeenBeforeCloseAreFinal) {
 
 TEST_F(Attributes, StatfsDescribesTheExport) {
     const Mount& small = mount_path(folder_in("small"));
-    struct statvfs actual {};
-    struct statvfs expected {};
+    struct statvfs actual{};
+    struct statvfs expected{};
     ASSERT_OK(statvfs(small.path().c_str(), &actual));
     ASSERT_OK(statvfs((server().disk / "small").c_str(), &expected));
     EXPECT_EQ(actual.f_blocks * actual.f_frsize, expected.f_blocks * expected.f_frsize);

@@ -59,12 +59,12 @@ int try_open(const Path& path, int flags) {
 }
 
 int try_stat(const Path& path) {
-    struct stat status {};
+    struct stat status{};
     return lstat(path.c_str(), &status);
 }
 
 void await_clock_tick(const Path& path) {
-    struct stat status {};
+    struct stat status{};
     if (lstat(path.c_str(), &status) < 0) return;
     for (timespec now{}; clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0; usleep(200)) {
         const timespec& changed = status.st_ctim;

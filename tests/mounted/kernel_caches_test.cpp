@@ -84,7 +84,7 @@ TEST_F(KnfsdKernelCaches, AnAllocationClearsSetuid) {
     as_user({1002}, [&] {
         const File file(ours / "f", O_WRONLY);
         ASSERT_OK(fallocate(file.fd(), 0, 0, 4096));
-        struct statx status {};
+        struct statx status{};
         ASSERT_OK(statx(file.fd(), "", AT_EMPTY_PATH, STATX_MODE, &status));
         EXPECT_EQ(status.stx_mode, S_IFREG | 0777);
     });

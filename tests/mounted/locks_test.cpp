@@ -103,7 +103,7 @@ TEST_P(Locks, ASignalEndsTheWaitAndLeavesNoLock) {
     ASSERT_OK(lock(theirs, F_WRLCK));
     for (const int signal : {SIGUSR1, SIGKILL}) {
         Process waiter(checking([&] {
-            struct sigaction without_restart {};
+            struct sigaction without_restart{};
             without_restart.sa_handler = [](int) {};
             sigaction(SIGUSR1, &without_restart, nullptr);
             EXPECT_ERRNO(lock(File(ours / "f", O_RDWR), F_WRLCK, true), EINTR);

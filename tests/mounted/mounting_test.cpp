@@ -140,7 +140,7 @@ TEST_F(Mounting, NothingLeadsToTheOuterDirectory) {
     const File within(point, O_RDONLY);
     const int outer = open_by_handle_at(within.fd(), reinterpret_cast<file_handle*>(words.data()), O_PATH);
     if (outer >= 0) {
-        struct statvfs space {};
+        struct statvfs space{};
         EXPECT_ERRNO(fstatvfs(outer, &space), ESTALE);
         EXPECT_ERRNO(openat(outer, ".", O_RDONLY), ESTALE);
         EXPECT_ERRNO(mkdirat(outer, "new", 0755), ESTALE);

@@ -165,9 +165,8 @@ TEST_F(SmallFiles, AWalkCostsAboutACallForEachDirectory) {
         for (const char* name : {"a", "b", "c"}) write_file(folder / name, "data");
     }
     start();
-    const Stats spent = cost([&] {
-        EXPECT_EQ(run({"find", ours, "-type", "f", "-size", "4c", "-printf", "."}).size(), 60);
-    });
+    const Stats spent =
+        cost([&] { EXPECT_EQ(run({"find", ours, "-type", "f", "-size", "4c", "-printf", "."}).size(), 60); });
     EXPECT_AT_MOST(spent, 2 * 25);
 }
 

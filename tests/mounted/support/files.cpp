@@ -54,7 +54,7 @@ void File::write(std::string_view data, off_t offset) const {
 }
 
 struct stat File::status() const {
-    struct stat status {};
+    struct stat status{};
     checked(fstat(fd_, &status), "fstat");
     return status;
 }
@@ -97,7 +97,7 @@ void make_directory(const Path& path, mode_t mode) {
 
 struct stat status_of(const Path& path) {
     const std::string what = "lstat " + path.string();
-    struct stat status {};
+    struct stat status{};
     checked(lstat(path.c_str(), &status), what);
     return status;
 }
