@@ -19,7 +19,7 @@ base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info)
         if (known) viewer = co_await request.server.admissions.consider(request.node, walker);
     } else {  // it is about to read, or to seek to the end
         known = co_await request.volume.stat(request.node, request.caller);
-        if (known && request.open->readable)
+        if (known && request.open->pages.reads)
             co_await request.server.caches.teach_size(*request.node, *request.open->file, request.caller);
     }
     if (!known) co_return request.fail(known.error());
@@ -85,7 +85,7 @@ base::Task<> file_system_status(fuse_req_t raw, fuse_ino_t id) {
     const nfs::Caller& caller = request.identify();
     const base::Result<nfs::Space> info = co_await request.volume.space(request.node, caller);
     if (!info) co_return request.fail(info.error());
-    struct statvfs status{};
+    struct statvfs status {};
     status.f_bsize = status.f_frsize = kBlock;
     status.f_blocks = info->space_total / kBlock;
     status.f_bfree = info->space_free / kBlock;

@@ -30,7 +30,7 @@ base::Task<> Caches::data_dropped(const nfs::Node& node) {
 
 base::Task<> Caches::write_out_mappings(const nfs::Node& node) {
     Inode* inode = find(node);
-    const bool may_be_dirty = inode != nullptr && inode->writing;
+    const bool may_be_dirty = inode != nullptr && inode->writing && inode->writing->mappable > 0;
     return notifier_.await_pages(may_be_dirty ? drop_pages(*inode, {0, nfs::kToEndOfFile}) : 0);
 }
 
@@ -57,29 +57,37 @@ void Caches::offer_contents(const nfs::Node& node, nfs::OpenFile& file) {
     note_extended(node, size);
 }
 
+// A store would overwrite what is dirty in a mapping, which only a byte that the kernel has had can be.
+bool Caches::may_store_last_byte(const Inode& inode, uint64_t size) {
+    return !inode.writing || inode.writing->mappable == 0 || inode.read_end < size;
+}
+
 bool Caches::needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const {
     const Inode* inode = find(node);
     const uint64_t size = volume_.describe(node).stat.size;
     return inode != nullptr &&
-           (size < inode->greatest_size || (size > inode->least_size && (!mode.read || inode->writing)));
+           (size < inode->greatest_size ||
+            (size > inode->least_size && (!mode.read || !may_store_last_byte(*inode, size))));
 }
 
 base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller) {
     const uint64_t size = volume_.describe(node).stat.size;
-    // A store would overwrite what is dirty in a mapping.
     const auto is_due = [&] {
         const Inode* inode = find(node);
-        return inode != nullptr && inode->least_size < size && !inode->writing &&
+        return inode != nullptr && inode->least_size < size && may_store_last_byte(*inode, size) &&
                size <= volume_.describe(node).stat.size;
     };
     if (!is_due()) co_return;
     co_await data_dropped(node);
     const auto last = co_await volume_.read(file, caller, size - 1, 1);
     if (!last || last->empty() || !is_due()) co_return;
-    const fuse_ino_t id = find(node)->id;
+    const Inode& inode = *find(node);
     const uint8_t byte = *last->front().data();
-    co_await notifier_.extend(id, size, byte);
-    if (is_due()) note_extended(node, size);
+    if (inode.writing) inode.writing->dropped = true;
+    // An append that is under way may have put its bytes anywhere in what the size now uncovers.
+    const ByteRange uncovered{inode.writing ? inode.least_size : size - 1, size};
+    co_await notifier_.extend(inode.id, uncovered, byte);
+    if (size <= volume_.describe(node).stat.size) note_extended(node, size);
 }
 
 void Caches::count(Inode& inode, const PageUse& use, int sign) {
@@ -87,6 +95,7 @@ void Caches::count(Inode& inode, const PageUse& use, int sign) {
     if (!use.writes) return;
     if (!inode.writing) inode.writing = std::make_shared<Writing>();
     inode.writing->opens += sign;
+    if (use.reads) inode.writing->mappable += sign;
     if (inode.writing->opens == 0) inode.writing = nullptr;
 }
 

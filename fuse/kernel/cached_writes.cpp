@@ -41,6 +41,7 @@ nfs::Outcome<std::vector<xprt::Buffer>> Caches::read_pages(const nfs::Node& node
     for (const xprt::Buffer& piece : *data) end += piece.size();
     if (Inode* inode = find(node)) {
         inode->has_been_read = true;
+        inode->read_end = std::max(inode->read_end, end);
         if (end < offset + size) inode->least_size = std::min(inode->least_size, end);
     }
     co_return data;

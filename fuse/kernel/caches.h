@@ -20,7 +20,7 @@ class Caches final : public nfs::Observer {
 public:
     // An open file's or directory's use of the page cache.
     struct PageUse {
-        bool writes = false;
+        bool reads = false, writes = false;
         bool cached = false;  // pages are read through it
         bool emptying =
             false;  // the kernel was told to drop them on opening it, and has yet to show that it has
@@ -114,7 +114,8 @@ private:
     // Of a file that is open for writing through the page cache. The kernel makes one write at a time.
     struct Writing {
         unsigned opens = 0;
-        ByteRange arrived;  // a write that the Volume has yet to take
+        unsigned mappable = 0;  // those of them that also read, and so can make pages dirty
+        ByteRange arrived;      // a write that the Volume has yet to take
         base::Condition taken;
         base::AutoList<Filling> fillings;
         // Since the previous write: whether pages may have been dropped, and what was read after that.
@@ -140,6 +141,7 @@ private:
         base::Time doubted;  // when some of those were last left to lapse
 
         uint64_t least_size = 0, greatest_size = 0;  // that the kernel may believe
+        uint64_t read_end = 0;                       // of all the bytes that it has ever read
         // Any attributes that it holds valid are no older than these.
         uint64_t change = 0, size = 0;
         base::Time attributes_until;
@@ -147,7 +149,7 @@ private:
         Notifier::Ticket dropping = 0;
         unsigned opens = 0;
         unsigned cached_opens = 0;
-        std::shared_ptr<Writing> writing;  // null if no page can be dirty
+        std::shared_ptr<Writing> writing;  // null unless it is open for that
         Pages pages = Pages::none;
         bool has_been_read = false;  // since all of its pages were last told to go
         bool is_directory = false;
@@ -157,6 +159,7 @@ private:
     Inode& add(const nfs::NodeRef& node, fuse_ino_t id);
     void drop_attributes(Inode& inode);
     Notifier::Ticket drop_pages(Inode& inode, ByteRange range);
+    [[nodiscard]] static bool may_store_last_byte(const Inode& inode, uint64_t size);
     static void count(Inode& inode, const PageUse& use, int sign);
     [[nodiscard]] static bool may_name(const Inode& inode, const Inode& parent, std::string_view text);
     [[nodiscard]] base::Duration time_to_lend(const Inode& parent, const nfs::Entry& entry,

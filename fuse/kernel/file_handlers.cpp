@@ -24,7 +24,7 @@ void adopt(const Request& request, const nfs::NodeRef& node, nfs::FileRef file, 
     opened->node = node;
     opened->file = std::move(file);
     opened->opener = request.uid;
-    opened->readable = mode.read;
+    opened->pages.reads = mode.read;
     opened->pages.writes = mode.write;
     opened->direct_io = mode.direct && (appends || in_place);
     server.adopt(std::move(opened), info);

@@ -34,7 +34,7 @@ base::Task<> test_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, stru
         co_await request.volume.test_lock(*request.open->file, request.caller, query);
     if (!conflict) co_return request.fail(conflict.error());
     const nfs::LockRange& range = conflict->range;
-    struct flock found{};
+    struct flock found {};
     found.l_type = static_cast<short>(range.type == nfs::LockType::none   ? F_UNLCK
                                       : range.type == nfs::LockType::read ? F_RDLCK
                                                                           : F_WRLCK);
@@ -61,7 +61,7 @@ base::Task<> set_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, nfs::
     const base::Result<> outcome = co_await request.volume.set_lock(file, caller, wanted, interrupt);
     if (outcome && wanted.range.type != nfs::LockType::none) {
         request.server.caches.drop_old_attributes(*request.node);
-        if (request.open->readable) co_await request.server.caches.teach_size(*request.node, file, caller);
+        if (request.open->pages.reads) co_await request.server.caches.teach_size(*request.node, file, caller);
     }
     if (outcome && request.abandoned()) {
         wanted.range.type = nfs::LockType::none;

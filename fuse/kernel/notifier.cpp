@@ -61,11 +61,11 @@ base::Task<> Notifier::drop_apart(Pages pages, std::shared_ptr<base::Condition> 
     dropped->notify_all();
 }
 
-base::Task<> Notifier::extend(fuse_ino_t id, uint64_t size, uint8_t last_byte) {
+base::Task<> Notifier::extend(fuse_ino_t id, ByteRange range, uint8_t last_byte) {
     const std::function<void()> work = [&, session = session_] {
-        store_bytes(session, id, size - 1, {&last_byte, 1});
+        store_bytes(session, id, range.end - 1, {&last_byte, 1});
         // The byte may have changed since it was read.
-        fuse_lowlevel_notify_inval_inode(session, id, static_cast<off_t>(size - 1), 1);
+        send(session, Pages{{id, range}});
     };
     if (session_ != nullptr) co_await pages_.thread.run(work);
 }

@@ -38,8 +38,8 @@ public:
     base::Task<> await_pages(Ticket ticket);
     // For a request that may itself hold the last of the pages locked: it waits only so long.
     base::Task<> try_dropping_pages(fuse_ino_t id, ByteRange range);
-    // Raises a file's size, by storing its last byte.
-    base::Task<> extend(fuse_ino_t id, uint64_t size, uint8_t last_byte);
+    // Raises a file's size, by storing the last byte of a range, and then drops the range.
+    base::Task<> extend(fuse_ino_t id, ByteRange range, uint8_t last_byte);
 
     // Makes the kernel ask again before it uses a name. Only for a kernel that can expire entries.
     void expire_name(fuse_ino_t parent, std::string_view text);

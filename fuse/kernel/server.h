@@ -15,7 +15,6 @@ struct Opened {
     nfs::FileRef file;
     nfs::DirectoryRef directory;
     uid_t opener = 0;
-    bool readable = false;
     bool direct_io = false;  // read(2) and write(2) pass the page cache by
     Caches::PageUse pages;
     unsigned users = 0;  // requests, which outlive the release if they were abandoned

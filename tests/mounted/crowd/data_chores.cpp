@@ -160,7 +160,7 @@ public:
     void step(Member& member) override {
         if (member.one_in(3)) return follow(member);
         const size_t log = member.mount() % logs();
-        File file(member.folder / numbered(stem_, log), O_WRONLY | O_APPEND);
+        File file(member.folder / numbered(stem_, log), (member.one_in(4) ? O_RDWR : O_WRONLY) | O_APPEND);
         if (locked_ && !take_lock(member, file)) return;
         size_t size = 0;
         for (size_t count = 1 + member.below(4); count > 0; --count) {
