@@ -125,8 +125,9 @@ the file *nfsmount.conf*(5) apply too, unless the mount gives its own.
 	Over TCP, call from a port below 1024 if the daemon may (the default).
 
 *nconnect*=_N_
-	Connections in the session, from 1 to 64. The default is 4. It is raised to
-	the number of paths.
+	The most connections in the session, from 1 to 64. The default is 4. It is
+	raised to the number of paths. They open as the load needs them, and an idle
+	mount holds one; *status* shows the others as *idle*.
 
 *remoteports*=_ADDRESSES_
 	Spread the connections over these addresses of the server, once each has
@@ -227,22 +228,23 @@ the file *nfsmount.conf*(5) apply too, unless the mount gives its own.
 	Only *xprtsec=none* is accepted: there is no TLS.
 
 *permissions*=_WHO_, *default_permissions*
-	With *kernel*, the kernel checks the mode and the ACL, and then the server
-	checks each open. That is the default of a shared mount, and
-	*default_permissions* is another name for it.
+	With *kernel*, the kernel checks the mode and the ACL, the server is asked
+	before anyone is refused, and it checks each open. That is the default of a
+	shared mount, and *default_permissions* is another name for it.
 
 	With *server*, only the server checks. That is the default of an ordinary
-	user's mount. Use it for an export that remaps identities. On a shared mount
-	it lets users stat paths that others have cached, and open their FIFOs and
-	sockets.
+	user's mount. On a shared mount it lets users open any FIFO or socket that
+	they can reach.
 
 *allow_other*
 	Admit every user, as root's mounts always do. An ordinary user needs
 	*user_allow_other* in _/etc/fuse.conf_.
 
 *acl*, *noacl*
-	Let the kernel's check see the server's ACLs (the default). With *noacl* it
-	goes by the mode alone.
+	Let the kernel's check, *getfacl* and *setfacl* see the server's ACLs (the
+	default). With *noacl*, what an ACL grants still counts, but a user whom only
+	an ACL keeps out of a directory can use the paths that others have cached in
+	it.
 
 *rw*, *ro*, *exec*, *noexec*, *suid*, *nosuid*, *dev*, *nodev*
 	As in *mount*(8). *nosuid* and *nodev* are the default of the *rdma-fuse*

@@ -85,7 +85,7 @@ base::Task<> file_system_status(fuse_req_t raw, fuse_ino_t id) {
     const nfs::Caller& caller = request.identify();
     const base::Result<nfs::Space> info = co_await request.volume.space(request.node, caller);
     if (!info) co_return request.fail(info.error());
-    struct statvfs status {};
+    struct statvfs status{};
     status.f_bsize = status.f_frsize = kBlock;
     status.f_blocks = info->space_total / kBlock;
     status.f_bfree = info->space_free / kBlock;

@@ -34,7 +34,7 @@ base::Task<> test_lock(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info, stru
         co_await request.volume.test_lock(*request.open->file, request.caller, query);
     if (!conflict) co_return request.fail(conflict.error());
     const nfs::LockRange& range = conflict->range;
-    struct flock found {};
+    struct flock found{};
     found.l_type = static_cast<short>(range.type == nfs::LockType::none   ? F_UNLCK
                                       : range.type == nfs::LockType::read ? F_RDLCK
                                                                           : F_WRLCK);
