@@ -27,7 +27,7 @@ Bounded add_operation(Compound& call, uint8_t choice) {
         case 0: asked.handle = call.getfh(); break;
         case 1: call.access(); break;
         case 2: call.getattr(kStatAttrs); break;
-        case 3: call.setattr(nullptr, {}); break;
+        case 3: call.setattr({}, {}); break;
         case 4: call.readlink(); break;
         case 5: asked.listing = call.readdir(0, {}, 4096, kStatAttrs); break;
         case 6: call.create("a", {}, {}); break;
@@ -39,8 +39,8 @@ Bounded add_operation(Compound& call, uint8_t choice) {
             asked.write = call.write({}, 0, Stability::unstable, xprt::Buffer::on_heap(kTransfer));
             break;
         case 12: call.commit(); break;
-        case 13: call.seek(nullptr, 0, true); break;
-        case 14: call.copy(nullptr, nullptr, 0, 0, kTransfer); break;
+        case 13: call.seek({}, 0, true); break;
+        case 14: call.copy({}, {}, 0, 0, kTransfer); break;
         case 15: asked.conflict = call.lockt({LockType::read}, 1); break;
         case 16: call.getxattr("a"); break;
         case 17: call.listxattrs(0); break;
