@@ -78,7 +78,7 @@ void append_entries(std::vector<Ace>& acl, const PosixAcl& posix, FileType type,
 }  // namespace
 
 PosixAcl access_acl(std::span<const Ace> acl, uint32_t mode) {
-    const PosixAcl plain = PosixAcl::of_mode(mode);
+    PosixAcl plain = PosixAcl::of_mode(mode);
     if (!names_someone(acl, &Ace::applies)) return plain;
     PosixAcl posix = translated(acl, &Ace::applies);
     posix.owner = plain.owner;
