@@ -25,7 +25,8 @@ public:
     struct Viewer {
         uid_t uid = 0;
         bool owns = false;
-        bool sees_them = false;  // its system call may return them, and the kernel need not keep them
+        bool sees_them = false;   // its system call may return them, and the kernel need not keep them
+        bool is_refused = false;  // the kernel is going to end its open
 
         [[nodiscard]] std::optional<uid_t> as_owner() const {
             return owns ? std::optional(uid) : std::nullopt;

@@ -8,23 +8,40 @@ namespace fuse {
 
 namespace {
 
+// The kernel is about to read, or to seek to the end.
+base::Task<> get_size(Request& request) {
+    const base::Result<> known = co_await request.volume.stat(request.node, request.caller);
+    if (!known) co_return request.fail(known.error());
+    if (request.open->pages.reads)
+        co_await request.server.caches.teach_size(*request.node, *request.open->file, request.caller);
+    const nfs::Description description = co_await request.server.caches.describe(*request.node);
+    request.reply(description, nullptr);
+}
+
+// For stat(2), or for the kernel's check of permissions.
 base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
     Request request(raw, id, info);
     const Walker walker = request.walker();
-    base::Result<> known;
-    std::optional<Admissions::Viewer> viewer;
-    if (request.open == nullptr) {
-        const Admissions::Check check(request.server.admissions, *request.node);
-        known = co_await request.server.walks.stat(request.node, walker);
-        if (known) viewer = co_await request.server.admissions.consider(request.node, walker);
-    } else {  // it is about to read, or to seek to the end
-        known = co_await request.volume.stat(request.node, request.caller);
-        if (known && request.open->pages.reads)
-            co_await request.server.caches.teach_size(*request.node, *request.open->file, request.caller);
-    }
+    if (request.open != nullptr) co_return co_await get_size(request);
+    Server& server = request.server;
+    Caches::SizeQuery query;
+    server.caches.begin(*request.node, query);
+    const Admissions::Check check(server.admissions, *request.node);
+    const base::Result<> known = co_await server.walks.stat(request.node, walker);
     if (!known) co_return request.fail(known.error());
-    const nfs::Description description = co_await request.server.caches.describe(*request.node);
-    request.reply(description, viewer ? &*viewer : nullptr);
+    const Admissions::Viewer viewer = co_await server.admissions.consider(request.node, walker);
+    if (viewer.is_refused) {
+        server.walks.end(request.thread);
+    } else if (server.walks.should_start_again(*request.node, walker)) {
+        co_return request.fail(ESTALE);
+    }
+    // The caller may map as much as it is told of, whether or not the kernel keeps this answer.
+    if (server.caches.may_lag(*request.node, request.thread) &&
+        server.callers.intent(request.thread).reports_attributes)
+        co_await server.teach_size(request.node, request.caller);
+    nfs::Description description = co_await server.caches.describe(*request.node);
+    description.stat.size = std::min(description.stat.size, query.at_most);
+    request.reply(description, &viewer);
 }
 
 nfs::Changes changes_of(const struct stat& wanted, int which) {
@@ -47,7 +64,13 @@ base::Task<> set_attributes(fuse_req_t raw, fuse_ino_t id, struct stat* wanted, 
                             fuse_file_info* info) {
     Request request(raw, id, info);
     const nfs::Caller& caller = request.identify();
-    const nfs::Changes changes = changes_of(*wanted, which);
+    nfs::Changes changes = changes_of(*wanted, which);
+    // The kernel takes the set-group-ID bit out for a caller who is not in the group here. That is for the
+    // server to judge.
+    if (changes.mode && request.uid != 0 &&
+        !caller.identity.is_in(request.volume.describe(*request.node).stat.gid) &&
+        request.server.callers.intent(request.thread).new_mode == (*changes.mode | S_ISGID))
+        *changes.mode |= S_ISGID;
     nfs::OpenFile* file = request.open != nullptr ? request.open->file.get() : nullptr;
     if (file == nullptr) {
         const bool reached = co_await request.may_reach(request.node);

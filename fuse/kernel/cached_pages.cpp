@@ -6,7 +6,7 @@ namespace fuse {
 
 Notifier::Ticket Caches::drop_pages(Inode& inode, ByteRange range) {
     if (inode.writing) inode.writing->dropped = true;
-    if (range.first == 0 && range.end == nfs::kToEndOfFile) inode.has_been_read = false;
+    if (range.first == 0 && range.end == nfs::kToEndOfFile) inode.read_end = 0;
     return inode.dropping = notifier_.drop_pages(inode.id, range);
 }
 
@@ -53,41 +53,41 @@ void Caches::offer_contents(const nfs::Node& node, nfs::OpenFile& file) {
     const xprt::Buffer data = volume_.take_contents(file);
     if (data.empty() || !notifier_.store(inode.id, data)) return;
     inode.pages = Inode::Pages::current;
-    inode.has_been_read = true;
+    inode.read_end = size;
     note_extended(node, size);
-}
-
-// A store would overwrite what is dirty in a mapping, which only a byte that the kernel has had can be.
-bool Caches::may_store_last_byte(const Inode& inode, uint64_t size) {
-    return !inode.writing || inode.writing->mappable == 0 || inode.read_end < size;
 }
 
 bool Caches::needs_lookup(const nfs::Node& node, nfs::OpenMode mode) const {
     const Inode* inode = find(node);
     const uint64_t size = volume_.describe(node).stat.size;
-    return inode != nullptr &&
-           (size < inode->greatest_size ||
-            (size > inode->least_size && (!mode.read || !may_store_last_byte(*inode, size))));
+    return inode != nullptr && (size < inode->greatest_size || (size > inode->least_size && !mode.read));
 }
 
 base::Task<> Caches::teach_size(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller) {
+    constexpr int kMaxRounds = 8;
     const uint64_t size = volume_.describe(node).stat.size;
     const auto is_due = [&] {
         const Inode* inode = find(node);
-        return inode != nullptr && inode->least_size < size && may_store_last_byte(*inode, size) &&
-               size <= volume_.describe(node).stat.size;
+        return inode != nullptr && inode->least_size < size && size <= volume_.describe(node).stat.size;
     };
-    if (!is_due()) co_return;
-    co_await data_dropped(node);
-    const auto last = co_await volume_.read(file, caller, size - 1, 1);
-    if (!last || last->empty() || !is_due()) co_return;
-    const Inode& inode = *find(node);
-    const uint8_t byte = *last->front().data();
-    if (inode.writing) inode.writing->dropped = true;
-    // An append that is under way may have put its bytes anywhere in what the size now uncovers.
-    const ByteRange uncovered{inode.writing ? inode.least_size : size - 1, size};
-    co_await notifier_.extend(inode.id, uncovered, byte);
-    if (size <= volume_.describe(node).stat.size) note_extended(node, size);
+    // A store would overwrite what is dirty in a mapping, which only a byte that the kernel has read can be.
+    const auto is_mappable = [](const Inode& inode) { return inode.writing && inode.writing->mappable > 0; };
+    for (int round = 0; round < kMaxRounds && is_due(); ++round) {
+        if (Inode& inode = *find(node); is_mappable(inode) && inode.read_end >= size)
+            drop_pages(inode, {0, nfs::kToEndOfFile});
+        co_await data_dropped(node);
+        const auto last = co_await volume_.read(file, caller, size - 1, 1);
+        if (!last || last->empty() || !is_due()) break;
+        const Inode& inode = *find(node);
+        if (is_mappable(inode) && (inode.read_end >= size || is_dropping_pages(node))) continue;
+
+        const uint8_t byte = *last->front().data();
+        if (inode.writing) inode.writing->dropped = true;
+        // An append that is under way may have put its bytes anywhere in what the size now uncovers.
+        const ByteRange uncovered{inode.writing ? inode.least_size : size - 1, size};
+        co_await notifier_.extend(inode.id, uncovered, byte);
+        if (is_due()) note_extended(node, size);
+    }
 }
 
 void Caches::count(Inode& inode, const PageUse& use, int sign) {

@@ -34,6 +34,7 @@ Caches::Inode& Caches::add(const nfs::NodeRef& node, fuse_ino_t id) {
     Inode& inode = inodes_[id];
     inode.node = node;
     inode.id = id;
+    inode.mode = volume_.describe(*node).stat.mode;
     by_node_.emplace(node.get(), &inode);
     volume_.pin(*node);
     return inode;
@@ -75,9 +76,21 @@ base::Task<nfs::Description> Caches::describe(const nfs::Node& node) {
     co_return description;
 }
 
+void Caches::note_mode(Inode& inode, uint32_t mode) {
+    if (std::exchange(inode.mode, mode) != mode) inode.mode_changed = base::now();
+}
+
+bool Caches::has_new_mode(const nfs::Node& node) {
+    Inode* inode = find(node);
+    if (inode == nullptr) return false;
+    note_mode(*inode, volume_.describe(node).stat.mode);
+    return inode->mode_changed != base::Time{} && base::now() - inode->mode_changed < std::chrono::seconds(1);
+}
+
 struct stat Caches::lend_attributes(const nfs::Node& node, const nfs::Description& description) {
     const nfs::Stat& from = description.stat;
     if (Inode* inode = find(node)) {
+        note_mode(*inode, volume_.describe(node).stat.mode);
         inode->least_size = std::min(inode->least_size, from.size);
         inode->greatest_size = std::max(inode->greatest_size, from.size);
         inode->attributes_until = std::max(inode->attributes_until, base::now() + description.valid_for);

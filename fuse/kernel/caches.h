@@ -47,6 +47,8 @@ public:
     [[nodiscard]] struct stat lend_attributes(const nfs::Node& node, const nfs::Description& description);
     // Makes sure that the kernel goes by no attributes older than the Volume's.
     void drop_old_attributes(const nfs::Node& node);
+    // Whether the mode has changed so lately that the kernel may have ignored the news.
+    [[nodiscard]] bool has_new_mode(const nfs::Node& node);
     // Makes it drop the attributes and the ACL that it has, and those that it is waiting for.
     void void_attributes(const nfs::Node& node);
     // The kernel may have missed the outcome of a request about the node.
@@ -102,7 +104,16 @@ public:
                                                        const nfs::Caller& caller, uint64_t offset,
                                                        size_t size, bool direct);
     nfs::Outcome<uint64_t> write_pages(const nfs::Node& node, nfs::OpenFile& file, const nfs::Caller& caller,
-                                       uint64_t offset, xprt::Buffer data, nfs::WriteMode mode);
+                                       pid_t thread, uint64_t offset, xprt::Buffer data, nfs::WriteMode mode);
+    // A stat(2) that is being answered. The kernel counts a write only some time after its answer, and until
+    // then a mapping of the new bytes faults. So the size leaves out writes that come meanwhile.
+    struct SizeQuery : base::AutoUnlink {
+        uint64_t at_most = UINT64_MAX;
+    };
+    void begin(const nfs::Node& node, SizeQuery& query);
+    // Whether the file is open, and the kernel may not know how far it has grown by the time that this thread
+    // goes on. If so, teach_size() has work to do.
+    [[nodiscard]] bool may_lag(const nfs::Node& node, pid_t thread);
 
 private:
     struct Inode;
@@ -118,6 +129,11 @@ private:
         ByteRange arrived;      // a write that the Volume has yet to take
         base::Condition taken;
         base::AutoList<Filling> fillings;
+        base::AutoList<SizeQuery> queries;
+        // The latest write, which the kernel has surely counted only when its thread has gone on.
+        pid_t thread = 0;
+        uint64_t size_before = 0;
+        base::Time answered;
         // Since the previous write: whether pages may have been dropped, and what was read after that.
         bool dropped = false;
         ByteRange refilled;
@@ -141,25 +157,26 @@ private:
         base::Time doubted;  // when some of those were last left to lapse
 
         uint64_t least_size = 0, greatest_size = 0;  // that the kernel may believe
-        uint64_t read_end = 0;                       // of all the bytes that it has ever read
         // Any attributes that it holds valid are no older than these.
         uint64_t change = 0, size = 0;
         base::Time attributes_until;
+        base::Time mode_changed;
+        uint32_t mode = 0;
 
         Notifier::Ticket dropping = 0;
         unsigned opens = 0;
         unsigned cached_opens = 0;
         std::shared_ptr<Writing> writing;  // null unless it is open for that
         Pages pages = Pages::none;
-        bool has_been_read = false;  // since all of its pages were last told to go
+        uint64_t read_end = 0;  // of what it has read since all of its pages were last told to go
         bool is_directory = false;
     };
 
     [[nodiscard]] Inode* find(const nfs::Node& node) const;
     Inode& add(const nfs::NodeRef& node, fuse_ino_t id);
     void drop_attributes(Inode& inode);
+    static void note_mode(Inode& inode, uint32_t mode);
     Notifier::Ticket drop_pages(Inode& inode, ByteRange range);
-    [[nodiscard]] static bool may_store_last_byte(const Inode& inode, uint64_t size);
     static void count(Inode& inode, const PageUse& use, int sign);
     [[nodiscard]] static bool may_name(const Inode& inode, const Inode& parent, std::string_view text);
     [[nodiscard]] base::Duration time_to_lend(const Inode& parent, const nfs::Entry& entry,

@@ -55,6 +55,7 @@ ThreadStatus ThreadStatus::of(pid_t thread) {
     status.doomed = (pending & ~harmless) != 0;
     // A thread gives up its memory before it closes its files.
     status.exiting = status.exists && (*field("\nVmSize:") == '\0' || number("\nCoreDumping:", 10) != 0);
+    status.blocked = *field("\nState:\t") == 'D';
     status.process = number("\nTgid:", 10);
     char* end = nullptr;
     for (const char* next = field("\nGroups:");; next = end) {

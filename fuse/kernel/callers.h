@@ -15,6 +15,7 @@ struct ThreadStatus {
     bool exists = false;
     bool doomed = false;   // a pending signal is going to end it
     bool exiting = false;  // or dumping core
+    bool blocked = false;  // in a wait that no signal ends
     uint32_t process = 0;
     std::vector<uint32_t> groups;
 

@@ -128,8 +128,8 @@ base::Task<> write_file(fuse_req_t raw, fuse_ino_t id, const char* bytes, size_t
     if (mapped || request.open->direct_io || (mode.direct && !mode.append)) {
         written = co_await request.volume.write(file, request.caller, offset, std::move(data), mode);
     } else {
-        written = co_await server.caches.write_pages(*request.node, file, request.caller, offset,
-                                                     std::move(data), mode);
+        written = co_await server.caches.write_pages(*request.node, file, request.caller, request.thread,
+                                                     offset, std::move(data), mode);
     }
     if (!written) co_return request.fail(written.error());
     if (request.abandoned()) co_return;

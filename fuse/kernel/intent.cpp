@@ -27,6 +27,12 @@ constexpr Intent with(Intent intent, bool Intent::* trait) {
     return intent;
 }
 
+constexpr Intent changes_mode(uint64_t mode) {
+    Intent intent = inspects();
+    intent.new_mode = mode & 07777;
+    return intent;
+}
+
 uint64_t value_of(std::string_view word) {
     const bool hexadecimal = word.starts_with("0x");
     uint64_t value = 0;
@@ -86,6 +92,7 @@ Intent intent_of(std::string_view system_call) {
         case SYS_link: return creates(kRead | kWrite);
         case SYS_open: return intent_of_open(value_of(words[2]));
         case SYS_access: return inspects(value_of(words[2]) & nfs::rights::kAll);
+        case SYS_chmod: return changes_mode(value_of(words[2]));
         case SYS_readlink: return inspects();
         case SYS_unlink:
         case SYS_rmdir: return inspects(0, kWrite);
@@ -102,8 +109,9 @@ Intent intent_of(std::string_view system_call) {
         case SYS_fgetxattr: return with(inspects(kRead), &Intent::reads_xattr);
         case SYS_unlinkat: return inspects(0, kWrite);
         case SYS_utimensat: return inspects(kWrite);
+        case SYS_fchmod: return changes_mode(value_of(words[2]));
+        case SYS_fchmodat: return changes_mode(value_of(words[3]));
         case SYS_readlinkat:
-        case SYS_fchmodat:
         case SYS_fchownat:
         case SYS_chdir: return inspects();
         default: return {};

@@ -27,6 +27,7 @@ struct Intent {
     bool reports_attributes = false;   // it is known to be a stat
     bool reads_xattr = false;          // or a getxattr
     bool may_lock_description = true;  // with a flock or an OFD lock
+    std::optional<uint32_t> new_mode;  // of a chmod
 
     bool operator==(const Intent&) const = default;
 };

@@ -92,6 +92,8 @@ base::Task<> rename(fuse_req_t raw, fuse_ino_t parent, std::string text, fuse_in
 base::Task<> read_link(fuse_req_t raw, fuse_ino_t id) {
     Request request(raw, id);
     const nfs::Caller& caller = request.identify();
+    const bool reached = co_await request.may_reach(request.node);
+    if (!reached) co_return;
     const base::Result<std::string> target = co_await request.volume.read_link(request.node, caller);
     if (!target) co_return request.fail(target.error());
     if (!request.abandoned()) fuse_reply_readlink(request.take(), target->c_str());

@@ -1,11 +1,16 @@
 #include "fuse/kernel/notifier.h"
 
+#include <unistd.h>
+
+#include "fuse/kernel/callers.h"
+
 namespace fuse {
 
 namespace {
 
 constexpr std::chrono::milliseconds kPutOff{20};
 constexpr std::chrono::milliseconds kTakenForLocked{100};
+constexpr std::chrono::microseconds kLookAgain{300};
 
 bool store_bytes(fuse_session* session, fuse_ino_t id, uint64_t offset, std::span<uint8_t> bytes) {
     fuse_bufvec pages{};
@@ -50,15 +55,22 @@ base::Task<> Notifier::await_pages(Ticket ticket) {
 
 base::Task<> Notifier::try_dropping_pages(fuse_ino_t id, ByteRange range) {
     if (session_ == nullptr) co_return;
-    const auto dropped = std::make_shared<base::Condition>();
-    tasks_.spawn(drop_apart({{id, range}}, dropped));
-    co_await dropped->wait_for(kTakenForLocked);
+    const auto attempt = std::make_shared<Attempt>();
+    tasks_.spawn(drop_apart({{id, range}}, attempt));
+    for (const base::Time deadline = base::now() + kTakenForLocked; base::now() < deadline;) {
+        co_await attempt->ended.wait_for(kLookAgain);
+        if (attempt->done || (attempt->thread != 0 && ThreadStatus::of(attempt->thread).blocked)) break;
+    }
 }
 
-base::Task<> Notifier::drop_apart(Pages pages, std::shared_ptr<base::Condition> dropped) {
-    const std::function<void()> work = [&pages, session = session_] { send(session, pages); };
+base::Task<> Notifier::drop_apart(Pages pages, std::shared_ptr<Attempt> attempt) {
+    const std::function<void()> work = [&pages, &attempt, session = session_] {
+        attempt->thread = gettid();
+        send(session, pages);
+    };
     co_await apart_.run(work);
-    dropped->notify_all();
+    attempt->done = true;
+    attempt->ended.notify_all();
 }
 
 base::Task<> Notifier::extend(fuse_ino_t id, ByteRange range, uint8_t last_byte) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <unordered_map>
 
 #include "base/task_group.h"
@@ -36,7 +37,8 @@ public:
     void hurry_pages() { start(pages_); }
     [[nodiscard]] Ticket pages_dropped() const { return pages_.done; }
     base::Task<> await_pages(Ticket ticket);
-    // For a request that may itself hold the last of the pages locked: it waits only so long.
+    // For a request that may itself hold the last of the pages locked: it returns once they are gone, or the
+    // kernel is seen to wait.
     base::Task<> try_dropping_pages(fuse_ino_t id, ByteRange range);
     // Raises a file's size, by storing the last byte of a range, and then drops the range.
     base::Task<> extend(fuse_ino_t id, ByteRange range, uint8_t last_byte);
@@ -70,6 +72,11 @@ private:
         fuse_ino_t parent = 0;
         std::string text;
     };
+    struct Attempt {
+        std::atomic<pid_t> thread = 0;  // once it has begun
+        bool done = false;
+        base::Condition ended;
+    };
     using Pages = std::unordered_map<fuse_ino_t, ByteRange>;
     using Names = std::vector<Name>;
 
@@ -77,7 +84,7 @@ private:
     void start(Queue<Batch>& queue);
     template <class Batch>
     base::Task<> drain(Queue<Batch>& queue);
-    base::Task<> drop_apart(Pages pages, std::shared_ptr<base::Condition> dropped);
+    base::Task<> drop_apart(Pages pages, std::shared_ptr<Attempt> attempt);
     static void send(fuse_session* session, const Pages& batch);
     static void send(fuse_session* session, const Names& batch);
 

@@ -141,6 +141,14 @@ nfs::Outcome<> PathWalks::stat(const nfs::NodeRef& node, const Walker& walker) {
     co_return known;
 }
 
+bool PathWalks::should_start_again(const nfs::Node& node, const Walker& walker) {
+    if (walker.caller.identity.uid() == 0 || !volume_.config().local_permissions ||
+        !caches_.has_new_mode(node))
+        return false;
+    const auto found = walks_.find(walker.thread);
+    return (found == walks_.end() || !found->second.is_retry) && callers_.intent(walker.thread).mode;
+}
+
 nfs::Outcome<nfs::FileRef> PathWalks::open(const nfs::NodeRef& node, const Walker& walker,
                                            nfs::OpenMode mode) {
     const Walk walk = take(walker.thread);

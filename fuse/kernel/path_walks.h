@@ -31,6 +31,9 @@ public:
                                     const Walker& walker);
     // The attributes, for the kernel's check of permissions or for stat(2).
     nfs::Outcome<> stat(const nfs::NodeRef& node, const Walker& walker);
+    // Whether an open had better be answered ESTALE at that check. The kernel asks only once before it
+    // refuses, and ignores an answer that has crossed the news of a change.
+    [[nodiscard]] bool should_start_again(const nfs::Node& node, const Walker& walker);
     nfs::Outcome<nfs::FileRef> open(const nfs::NodeRef& node, const Walker& walker, nfs::OpenMode mode);
     nfs::Outcome<nfs::DirectoryRef> open_directory(const nfs::NodeRef& node, const Walker& walker);
 

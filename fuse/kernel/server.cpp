@@ -34,6 +34,16 @@ base::Task<> Server::release(uint64_t id) {
     while (released.users > 0) co_await released.idle.wait();
 }
 
+base::Task<> Server::teach_size(const nfs::NodeRef& node, const nfs::Caller& caller) {
+    const auto found = std::ranges::find_if(
+        opened_, [&node](const auto& each) { return each.second->node == node && each.second->pages.reads; });
+    if (found == opened_.end()) co_return;
+    Opened& open = *found->second;
+    ++open.users;
+    co_await caches.teach_size(*node, *open.file, caller);
+    if (--open.users == 0) open.idle.notify_all();
+}
+
 base::Task<> Server::write_out_mappings() {
     std::vector<nfs::NodeRef> written;
     for (const auto& [id, each] : opened_) {

@@ -30,6 +30,8 @@ public:
     void adopt(std::unique_ptr<Opened> opened, fuse_file_info& info);
     [[nodiscard]] Opened* opened(uint64_t id) const;
     base::Task<> release(uint64_t id);
+    // Caches::teach_size, through any open that reads the node.
+    base::Task<> teach_size(const nfs::NodeRef& node, const nfs::Caller& caller);
     // Has the kernel write out what is dirty in shared mappings.
     base::Task<> write_out_mappings();
     // Lets go of all that the kernel held, once it has gone.

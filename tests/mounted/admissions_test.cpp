@@ -1,5 +1,6 @@
 // Exports on which the server allows other things than this machine's ids and the mode would.
 
+#include <sys/fsuid.h>
 #include <sys/mount.h>
 
 #include "tests/mounted/race.h"
@@ -181,6 +182,11 @@ TEST_F(GaneshaManagedGroups, AGroupThatOnlyTheServerKnowsCounts) {
     EXPECT_EQ(read_file(disk / "d/f"), "data!!");
 }
 
+TEST_F(GaneshaManagedGroups, AChmodKeepsTheSetGroupIdBit) {
+    as_user(carol, [&] { shell("cd " + ours.string() + " && mkdir d/new && chmod g+w d/new"); });
+    EXPECT_EQ(status_of(disk / "d/new").st_mode, S_IFDIR | 02775);
+}
+
 TEST_F(GaneshaManagedGroups, OneUsersAdmissionIsNoOthers) {
     const auto enters = [this](size_t) { EXPECT_EQ(read_file(ours / "d/f"), "data"); };
     const auto looks = [this](size_t) { EXPECT_ERRNO(try_stat(ours / "d/f"), EACCES); };
@@ -269,6 +275,23 @@ TEST_F(ChangedRights, CountAtOnceForWhoeverWasRefused) {
     EXPECT_EQ(Process(Command{ours / "d/roots"}).wait(), 0);
     change("d", 0777);
     as_user(bob, [&] { EXPECT_OK(mkdir((ours / "d/new").c_str(), 0755)); });
+}
+
+// The others' opens make the kernel ignore the attributes that it is waiting for.
+TEST_F(ChangedRights, CountWhileOthersOpenTheFile) {
+    write_file(disk / "f", "data", 0600);
+    const Path theirs = twin() / "f";
+    const auto opens = [this](size_t) { EXPECT_OK(try_open(ours / "f", O_RDONLY)); };
+    const auto is_let_in = [&](size_t) {
+        for (const mode_t mode : {0600, 0644}) {
+            await_clock_tick(disk / "f");
+            checked(chmod(theirs.c_str(), mode), "chmod");
+            checked(setfsuid(bob.id), "setfsuid");
+            EXPECT_STREQ(outcome(try_open(ours / "f", O_RDONLY)), mode == 0644 ? "0" : "EACCES");
+            checked(setfsuid(0), "setfsuid");
+        }
+    };
+    race({1s}, {{"root", opens}, {"root", opens}, {"bob", is_let_in}});
 }
 
 }  // namespace

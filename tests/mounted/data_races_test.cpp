@@ -225,6 +225,47 @@ TEST_F(Following, TheWritersMountReadsNoHoleBehindPlainWrites) {
     follow(2s, {writer('a', 8 * KiB, 0), follower(ours, true), follower(ours, false), sampler(ours, 0)});
 }
 
+// A byte beyond the size that the kernel believes would be SIGBUS.
+TEST_F(Following, AllThatFstatShowsCanBeMapped) {
+    const auto maps = [this](size_t) {
+        const File file(ours / "log", O_RDONLY);
+        for (int count = 0; count < 20; ++count) {
+            const size_t size = file.status().st_size;
+            if (size == 0) continue;
+            void* map = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.fd(), 0);
+            ASSERT_NE(map, MAP_FAILED);
+            EXPECT_EQ(static_cast<const char*>(map)[size - 1], 'a');
+            munmap(map, size);
+        }
+    };
+    follow(2s, {writer('a', 16 * KiB), {"mapper", maps}, {"mapper", maps}});
+}
+
+TEST_F(Following, ALockShowsAllOfALogThatWasOnceLonger) {
+    const File log(ours / "log", O_RDWR | O_APPEND);
+    const File theirs(twin() / "log", O_RDWR | O_APPEND);
+    const auto locked = [](const File& file, const std::function<void()>& work) {
+        checked(flock(file.fd(), LOCK_EX), "flock");
+        work();
+        checked(flock(file.fd(), LOCK_UN), "flock");
+    };
+    for (size_t round = 0; round < 100 && !HasFailure(); ++round) {
+        locked(log, [&] {
+            log.write(std::string(5000, 'x'));
+            std::ignore = log.read(9000, 0);
+            checked(ftruncate(log.fd(), 0), "ftruncate");
+            log.write("aaaa");
+        });
+        locked(theirs, [&] { theirs.write("BBBBBBBB"); });
+        locked(log, [&] {
+            log.write("cc");
+            std::array<char, 100> text{};
+            checked(pread(log.fd(), text.data(), text.size() - 1, 0), "pread");
+            EXPECT_STREQ(text.data(), "aaaaBBBBBBBBcc");
+        });
+    }
+}
+
 // The kernel caches an append at the size that it remembers, which is where the other client's bytes are.
 TEST_F(Following, AnAppendIsNeverReadInThePlaceOfAnotherClients) {
     const File log(ours / "log", O_RDWR | O_APPEND);
