@@ -95,7 +95,8 @@ TEST_P(Locks, ExcludeAnotherProcess) {
 TEST_P(Locks, AWaiterGetsTheLockAndTheData) {
     expect_waiter_gets_it(other, ours);
     expect_waiter_gets_it(ours, ours);
-    expect_waiter_gets_it(ours, other);
+    // Not the kernel client, which waits for minutes on a knfsd that calls no waiters.
+    expect_waiter_gets_it(ours, twin());
 }
 
 TEST_P(Locks, ASignalEndsTheWaitAndLeavesNoLock) {
