@@ -72,7 +72,7 @@ base::Task<Admissions::Viewer> Admissions::consider(const nfs::NodeRef& node, co
         granted = co_await volume_.rights(node, walker.caller, wanted);
     }
     Viewer result = co_await viewer(node, walker.caller);
-    result.sees_them = intent.reports_attributes;
+    result.sees_them = intent.may_report;
     result.is_refused =
         by_ids && intent.mode && !is_directory && granted && (wanted & lacking() & ~*granted) != 0;
     if (granted && (*granted & wanted & lacking()) != 0 && caches_.holds(*node)) {

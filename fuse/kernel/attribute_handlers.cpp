@@ -37,7 +37,7 @@ base::Task<> get_attributes(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info)
     }
     // The caller may map as much as it is told of, whether or not the kernel keeps this answer.
     if (server.caches.may_lag(*request.node, request.thread) &&
-        server.callers.intent(request.thread).reports_attributes)
+        server.callers.intent(request.thread).may_report)
         co_await server.teach_size(request.node, request.caller);
     nfs::Description description = co_await server.caches.describe(*request.node);
     description.stat.size = std::min(description.stat.size, query.at_most);
@@ -69,7 +69,8 @@ base::Task<> set_attributes(fuse_req_t raw, fuse_ino_t id, struct stat* wanted, 
     // server to judge.
     if (changes.mode && request.uid != 0 &&
         !caller.identity.is_in(request.volume.describe(*request.node).stat.gid) &&
-        request.server.callers.intent(request.thread).new_mode == (*changes.mode | S_ISGID))
+        request.server.callers.intent(request.thread, std::chrono::milliseconds(100)).new_mode ==
+            (*changes.mode | S_ISGID))
         *changes.mode |= S_ISGID;
     nfs::OpenFile* file = request.open != nullptr ? request.open->file.get() : nullptr;
     if (file == nullptr) {

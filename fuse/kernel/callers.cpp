@@ -97,16 +97,15 @@ void Callers::identify(const fuse_ctx& context, nfs::Caller& caller) {
     caller.party = thread.process;
 }
 
-Intent Callers::intent(pid_t id) {
+Intent Callers::intent(pid_t id, base::Duration patience) {
     constexpr int kLeastTries = 3;
-    constexpr std::chrono::milliseconds kPatience{1};
     const auto found = threads_.find(id);
     if (id == 0 || found == threads_.end()) return {};
     base::Descriptor& file = found->second.system_call;
     if (!file) file = open_thread_file(id, "syscall");
     // It reads "running" until the thread has gone to sleep on its request. On a busy machine that can take
     // long, and everyone else's requests would wait too.
-    const base::Time deadline = base::now() + kPatience;
+    const base::Time deadline = base::now() + patience;
     for (int tries = 0; tries < kLeastTries || base::Clock::now() < deadline; ++tries, sched_yield()) {
         std::array<char, 256> text{};
         if (pread(file.get(), text.data(), text.size() - 1, 0) <= 0) break;

@@ -37,7 +37,7 @@ public:
     // Fills in the identity and the party, which is the process.
     void identify(const fuse_ctx& context, nfs::Caller& caller);
     // It rules nothing out unless this process may trace the thread, which must have been identified.
-    [[nodiscard]] Intent intent(pid_t thread);
+    [[nodiscard]] Intent intent(pid_t thread, base::Duration patience = std::chrono::milliseconds(1));
 
 private:
     struct Thread {

@@ -15,11 +15,11 @@ constexpr uint32_t kRead = nfs::rights::kRead, kWrite = nfs::rights::kWrite, kSe
 
 // A call that walks a path, and needs these rights to what it finds, or to the directory that holds it.
 constexpr Intent inspects(uint32_t of_target = 0, uint32_t of_directory = 0) {
-    return {false, false, {}, {kSearch | of_target | of_directory, of_target}, false};
+    return {false, false, {}, {kSearch | of_target | of_directory, of_target}, false, false};
 }
 
 constexpr Intent creates(uint32_t of_source = 0) {
-    return {true, false, {}, {kSearch | kWrite, of_source}, false};
+    return {true, false, {}, {kSearch | kWrite, of_source}, false, false};
 }
 
 constexpr Intent with(Intent intent, bool Intent::* trait) {
@@ -48,11 +48,8 @@ Intent intent_of_open(uint64_t argument) {
     const uint32_t rights = (mode.read ? kRead : 0) | (mode.write || (flags & O_TRUNC) != 0 ? kWrite : 0);
     if ((flags & O_DIRECTORY) != 0) return inspects(rights);
     const bool may_create = (flags & O_CREAT) != 0;
-    return {may_create,
-            true,
-            mode,
-            {kSearch | (may_create ? kWrite : 0) | (mode.write ? 0 : kRead), rights},
-            false};
+    return {may_create, true, mode, {kSearch | (may_create ? kWrite : 0) | (mode.write ? 0 : kRead), rights},
+            false,      false};
 }
 
 }  // namespace
@@ -78,7 +75,8 @@ Intent intent_of(std::string_view system_call) {
     switch (value_of(words[0])) {
         case SYS_openat: return intent_of_open(value_of(words[3]));
         case SYS_fcntl: return {.may_lock_description = value_of(words[2]) >= F_OFD_GETLK};
-        case SYS_execve: return {false, true, mode_of(kOpenedForExec), {kSearch, kSearch | kRead}, false};
+        case SYS_execve:
+            return {false, true, mode_of(kOpenedForExec), {kSearch, kSearch | kRead}, false, false};
         case SYS_mkdirat:
         case SYS_mknodat:
         case SYS_symlinkat:
@@ -101,7 +99,7 @@ Intent intent_of(std::string_view system_call) {
 #endif
         case SYS_fstat:
         case SYS_newfstatat:
-        case SYS_statx: return with(inspects(), &Intent::reports_attributes);
+        case SYS_statx: return with(inspects(), &Intent::may_report);
         case SYS_faccessat:
         case SYS_faccessat2: return inspects(value_of(words[3]) & nfs::rights::kAll);
         case SYS_getxattr:

@@ -24,8 +24,8 @@ struct Intent {
     std::optional<nfs::OpenMode> mode;  // of its open, where that is known
     Needs needs;
     bool may_keep = true;              // a reference to what it finds, without asking anything more about it
-    bool reports_attributes = false;   // it is known to be a stat
-    bool reads_xattr = false;          // or a getxattr
+    bool may_report = true;            // the attributes that it fetches, as a stat does
+    bool reads_xattr = false;          // it is known to be a getxattr
     bool may_lock_description = true;  // with a flock or an OFD lock
     std::optional<uint32_t> new_mode;  // of a chmod
 
