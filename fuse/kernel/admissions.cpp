@@ -73,8 +73,8 @@ base::Task<Admissions::Viewer> Admissions::consider(const nfs::NodeRef& node, co
     }
     Viewer result = co_await viewer(node, walker.caller);
     result.sees_them = intent.may_report;
-    result.is_refused =
-        by_ids && intent.mode && !is_directory && granted && (wanted & lacking() & ~*granted) != 0;
+    result.is_refused = by_ids && intent.mode && !intent.mode->execute && !is_directory && granted &&
+                        (wanted & lacking() & ~*granted) != 0;
     if (granted && (*granted & wanted & lacking()) != 0 && caches_.holds(*node)) {
         admit(*node, {walker.thread, identity.uid(), *granted, intent.reads_xattr, base::now() + kCheckTime},
               result.owns);

@@ -145,6 +145,8 @@ bool PathWalks::should_start_again(const nfs::Node& node, const Walker& walker) 
     if (walker.caller.identity.uid() == 0 || !volume_.config().local_permissions ||
         !caches_.has_new_mode(node))
         return false;
+    // A directory is checked at other steps too, where nothing tells a second walk from a first.
+    if (volume_.describe(node).stat.type != nfs::FileType::regular) return false;
     const auto found = walks_.find(walker.thread);
     return (found == walks_.end() || !found->second.is_retry) && callers_.intent(walker.thread).mode;
 }
